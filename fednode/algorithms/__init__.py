@@ -1,0 +1,1 @@
+"""Array mathematics, sampling and topologies."""

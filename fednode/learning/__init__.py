@@ -1,0 +1,1 @@
+"""Training and scoring: the engines that drivers hand jobs to."""

@@ -1,0 +1,1 @@
+"""Drives roles over paho, and starts Mosquitto."""

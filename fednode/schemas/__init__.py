@@ -1,0 +1,1 @@
+"""Pydantic models of the configuration, the messages and a run's records."""

@@ -1,0 +1,141 @@
+"""The configuration of a run."""
+
+from collections import Counter
+from functools import lru_cache
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, model_validator
+
+from fednode.schemas.base import (
+    OWN,
+    Choice,
+    Count,
+    Name,
+    NodeId,
+    NonNegative,
+    Positive,
+    Section,
+    Whole,
+    explain,
+    is_code,
+)
+from fednode.schemas.conditions import MAX_NODES, Faults, Fleet, NodeIds
+from fednode.schemas.data import Data
+from fednode.schemas.training import Model, Train
+
+Nodes = int | tuple[str, ...] | Literal["open"]
+
+
+def _check_nodes(given: Any) -> Nodes:
+    if isinstance(given, str) and given.isdecimal():
+        given = int(given)
+    if given == "open":
+        return "open"
+    if type(given) is int and 1 <= given <= MAX_NODES:
+        return given
+    if not isinstance(given, list | tuple):
+        raise ValueError(f"give a count from 1 to {MAX_NODES:,}, a list of names, or 'open' (got {given!r:.60})")
+    try:
+        names: tuple[str, ...] = TypeAdapter(NodeIds).validate_python(given)
+    except ValidationError as error:
+        raise ValueError(explain(error, most=1)) from None
+    # Ids name files, and some file systems ignore letter case.
+    name, times = Counter(map(str.lower, names)).most_common(1)[0]
+    if times > 1:
+        raise ValueError(f"'{name}' is listed twice")
+    return names
+
+
+@lru_cache(maxsize=2)
+def _numbered(count: int) -> tuple[str, ...]:
+    return tuple(map(str, range(count)))
+
+
+class Round(Section):
+    fraction: float = Field(1.0, gt=0, le=1, description="The share of the nodes whose updates a round takes.")
+    over_select: float = Field(1.0, ge=1, description="Choose this many times more, and take the first to answer.")
+    min_nodes: Count = Field(1, description="With fewer updates, the model stays and the round is tried again.")
+    retries: Whole = Field(10, description="How often in a row a round is tried again before the run fails.")
+    wait_for: Count | None = Field(None, description="How many nodes round 1 waits for. Null: all.")
+    deadline: Positive = Field(3600, description="Seconds that a live node is waited for.")
+    grace: NonNegative = Field(5, description="Seconds that a node which went offline is waited for.")
+    rejoin: NonNegative = Field(30, description="Seconds that a resumed process waits for the others to return.")
+    patience: Positive = Field(3600, description="Seconds without enough nodes, or a broker, before the run fails.")
+    keepalive: int = Field(15, ge=2, le=3600, description="Seconds between pings, which find a silent link.")
+    max_examples: Count = Field(100_000_000, description="An update that claims more examples is refused.")
+
+
+class Evaluate(Section):
+    short_for = "every"
+
+    every: Whole = Field(1, description="Score every so many rounds, and after the last. 0: never.")
+
+
+class Algorithm(Choice):
+    kinds: ClassVar = {"fedavg": (), "average": ()}
+
+
+class Topology(Choice):
+    kinds: ClassVar = {
+        "ring": (),
+        "full": (),
+        "random-regular": ("degree",),
+        "star": ("hub",),
+        "torus": ("rows",),
+        "edges": ("edges",),
+    }
+
+    kind: str = "ring"
+    degree: Count = 3
+    hub: NodeId | None = Field(None, description="Null: the first node.")
+    rows: Count | None = Field(None, description="Null: as near to square as the node count allows.")
+    edges: tuple[tuple[NodeId, NodeId], ...] = ()
+
+
+class Codec(Choice):
+    kinds: ClassVar = {"none": (), "lossless": ()}
+
+    kind: str = "lossless"
+
+
+class Config(Section):
+    name: Name = "demo"
+    mode: Literal["horizontal", "decentralized"] = "horizontal"
+    seed: Whole = 0
+    nodes: Annotated[Nodes, PlainValidator(_check_nodes, json_schema_input_type=Nodes)] = 10
+    rounds: Count = 20
+    data: Data = Field(default_factory=Data)
+    task: Literal["auto", "classification", "regression"] = "auto"
+    model: Model = Field(default_factory=Model)
+    learner: str | None = None
+    train: Train = Field(default_factory=Train)
+    round: Round = Field(default_factory=Round)
+    evaluate: Evaluate = Field(default_factory=Evaluate)
+    weighting: Literal["examples", "uniform"] = "examples"
+    algorithm: Algorithm = Field(default_factory=lambda: Algorithm(kind="fedavg"))
+    topology: Topology = Field(default_factory=Topology)
+    codec: Codec = Field(default_factory=Codec)
+    faults: Faults = Field(default_factory=Faults)
+    fleet: Fleet = ()
+    engine: Literal["auto", "sequential"] = "auto"
+    device: str = Field("cpu", pattern=r"^(cpu|mps|cuda(:\d+)?)$")
+
+    @property
+    def node_ids(self) -> tuple[str, ...]:
+        """The roster, in node order. Empty under `nodes: open`."""
+        if isinstance(self.nodes, int):
+            return _numbered(self.nodes)
+        return () if self.nodes == "open" else self.nodes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_mode(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("mode") == "decentralized":
+            return {"weighting": "uniform", "algorithm": "average", **given}
+        return given
+
+    @model_validator(mode="after")
+    def _check_learner(self) -> Self:
+        if self.learner not in (None, OWN) and not is_code(str(self.learner)):
+            raise ValueError(f"learner: give it as file.py:function (got {self.learner!r:.80})")
+        return self

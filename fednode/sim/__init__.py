@@ -1,0 +1,1 @@
+"""Drives roles on a virtual clock."""

@@ -1,0 +1,1 @@
+"""Tensors to bytes and back: layout, codecs, topics and chunk transfer."""
