@@ -4,7 +4,7 @@ from collections import Counter
 from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, PlainValidator, TypeAdapter, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
 from fednode.schemas.base import (
     OWN,
@@ -102,7 +102,7 @@ class Config(Section):
     name: Name = "demo"
     mode: Literal["horizontal", "decentralized"] = "horizontal"
     seed: Whole = 0
-    nodes: Annotated[Nodes, PlainValidator(_check_nodes, json_schema_input_type=Nodes)] = 10
+    nodes: Annotated[Nodes, BeforeValidator(_check_nodes)] = 10
     rounds: Count = 20
     data: Data = Field(default_factory=Data)
     task: Literal["auto", "classification", "regression"] = "auto"
