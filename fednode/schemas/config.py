@@ -71,6 +71,15 @@ class Evaluate(Section):
     every: Whole = Field(1, description="Score every so many rounds, and after the last. 0: never.")
 
 
+class Stop(Section):
+    """Which score makes a model the best, and when to end early."""
+
+    metric: str | None = Field(None, max_length=64, description="Null: accuracy, or loss where there is none.")
+    goal: Literal["max", "min"] | None = Field(None, description="Null: min for losses and errors, else max.")
+    target: float | None = Field(None, description="End once the score is this good.")
+    patience: Count | None = Field(None, description="End after this many scored rounds without a better score.")
+
+
 class Algorithm(Choice):
     kinds: ClassVar = {"fedavg": (), "average": ()}
 
@@ -111,6 +120,7 @@ class Config(Section):
     train: Train = Field(default_factory=Train)
     round: Round = Field(default_factory=Round)
     evaluate: Evaluate = Field(default_factory=Evaluate)
+    stop: Stop = Field(default_factory=Stop)
     weighting: Literal["examples", "uniform"] = "examples"
     algorithm: Algorithm = Field(default_factory=lambda: Algorithm(kind="fedavg"))
     topology: Topology = Field(default_factory=Topology)

@@ -73,7 +73,7 @@ class Layout:
             if array.dtype.name not in get_args(DType):
                 raise LayoutError(f"tensor '{name}' has dtype {array.dtype}; use one of {', '.join(get_args(DType))}")
             trainable = name not in buffers and is_fractional(array.dtype)
-            spec = TensorSpec(name=name, shape=array.shape, dtype=array.dtype.name, trainable=trainable)  # type: ignore[arg-type]
+            spec = TensorSpec(name=name, shape=array.shape, dtype=array.dtype.name, trainable=trainable)
             first = first_at.setdefault((array.ctypes.data, array.shape, array.strides, array.dtype), spec)
             tied = first is not spec and array.size > 0
             specs.append(first.model_copy(update={"name": name, "tied_to": first.name}) if tied else spec)

@@ -1,0 +1,45 @@
+"""The `fednode` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+
+import typer
+
+from fednode.cli import federating
+from fednode.errors import FednodeError
+
+app = typer.Typer(
+    help="Federated learning over MQTT. Start with: fednode run",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (federating.run, federating.simulate, federating.coordinator, federating.join, federating.status):
+    app.command()(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="fednode")
+    except FednodeError as error:
+        from fednode.display import printable
+
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        _exit(error.exit_status)
+    except SystemExit as request:
+        _exit(int(request.code or 0))
+
+
+def _exit(status: int) -> None:
+    if any(thread.name == "fednode training" for thread in threading.enumerate()):
+        # An abandoned job is still running, and torch aborts a process that shuts down under one.
+        sys.stdout.flush()
+        os._exit(status)
+    gc.freeze()  # Spares the shutdown a last collection of all that torch has loaded.
+    sys.exit(status)

@@ -1,0 +1,54 @@
+"""The lines that say what a run is about to do."""
+
+from fednode.algorithms.mixing import spectral_gap
+from fednode.algorithms.sampling import cohort_size
+from fednode.algorithms.topology import build_graph
+from fednode.errors import UsageError
+from fednode.jobs import Engine
+from fednode.schemas.config import Config
+from fednode.schemas.sharing import flatten
+
+
+def check_graph(config: Config) -> None:
+    if config.mode == "decentralized":
+        graph = build_graph(config.topology, config.node_ids, config.seed)
+        node = min(graph, key=lambda node: len(graph[node]))
+        if config.round.min_nodes > len(graph[node]) + 1:
+            raise UsageError(
+                f"round.min_nodes is {config.round.min_nodes}, but peer {node} and "
+                f"its neighbours are only {len(graph[node]) + 1}"
+            )
+
+
+def describe(config: Config, engine: Engine, *, simulated: bool) -> dict[str, str]:
+    nodes = "any nodes that join" if config.nodes == "open" else f"{len(config.node_ids):,} nodes"
+    lines = {"federation": f"{config.name}: {config.mode}, {config.algorithm.kind}, {nodes}, {config.rounds:,} rounds"}
+    if config.mode == "decentralized":
+        lines["topology"] = _topology(config, engine)
+    elif config.round.fraction < 1 and config.node_ids:
+        lines["federation"] += (
+            f" of {max(cohort_size(config.round.fraction, len(config.node_ids)), config.round.min_nodes):,}"
+        )
+    lines |= {key: line for key, line in engine.describe().items() if simulated or key != "engine"}
+    if faults := dict(flatten(config.faults.model_dump(mode="json", exclude_defaults=True))):
+        lines["faults"] = ", ".join(
+            f"{len(value)} {key}" if isinstance(value, list) else f"{key} {value}" for key, value in faults.items()
+        )
+    if config.fleet and not simulated:
+        lines["fleet"] = "not applied: it describes simulated hardware, and this run has real hardware"
+    return lines
+
+
+def _topology(config: Config, engine: Engine) -> str:
+    graph = build_graph(config.topology, config.node_ids, config.seed)
+    known = {node: count for node in graph if (count := engine.examples(node))}
+    if config.weighting == "examples" and len(known) < len(graph):
+        return config.topology.kind
+    gap = spectral_gap(config, graph, dict.fromkeys(graph, 1) | known)
+    if gap is None:
+        return config.topology.kind
+    line = f"{config.topology.kind}, spectral gap {gap:.3g}"
+    if gap * config.rounds < 1:
+        advice = "weighting: uniform, a denser topology" if config.weighting == "examples" else "a denser topology"
+        line += f". Peers need about {1 / gap:,.0f} rounds to agree: use {advice} or more rounds"
+    return line

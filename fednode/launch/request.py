@@ -1,0 +1,63 @@
+"""What a user asked for, and the configuration and folder that it comes to."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fednode.errors import UsageError, name_some
+from fednode.runs.config_file import build_config, read_layer
+from fednode.runs.folder import CONFIG, SUMMARY, check_unclaimed, default_path
+from fednode.runs.recorder import Watcher
+from fednode.schemas.combinations import check_combination
+from fednode.schemas.config import Config
+from fednode.schemas.sharing import Tree
+from fednode.supplied import Supplied
+
+DEFAULT_EXAMPLE = "digits"
+
+
+@dataclass(frozen=True)
+class Request:
+    source: str | Path | None = None
+    """A configuration file, or a bundled example's name."""
+    overrides: Sequence[Tree] = ()
+    out: Path | None = None
+    resume: bool = False
+    supplied: Supplied = field(default_factory=Supplied)
+    watcher: Watcher = field(default_factory=Watcher)
+
+    def resolve(self, suffix: str = "", *, example: bool = False) -> tuple[Config, Path]:
+        """Without a source, a resumed run has its folder's configuration, and with `example` a new one has digits."""
+        base = self._base(example=example)
+        config = build_config([base, *self.overrides])
+        path = self.out or default_path(config.name + suffix, resume=self.resume)
+        check_unclaimed(path, resume=self.resume)
+        if self.source is None and self.resume and (path / SUMMARY).exists() and (path / CONFIG).exists() and example:
+            config = build_config([read_layer(path / CONFIG), *self.overrides])
+        return config, path
+
+    def _base(self, *, example: bool) -> Tree:
+        if self.source is not None:
+            return read_layer(self.source)
+        # The example's settings suit its own data only.
+        own = self.supplied.data is not None or any(
+            layer.get("learner") or "source" in (layer.get("data") or ()) for layer in self.overrides
+        )
+        return read_layer(DEFAULT_EXAMPLE) if example and not own else {}
+
+
+def settle(config: Config, supplied: Supplied) -> Config:
+    """Fills in the nodes where the data decides them, and refuses what cannot work."""
+    if not config.learner:
+        from fednode.data.load import roster_of
+
+        if (roster := roster_of(config, supplied)) is not None:
+            asked = config.nodes if "nodes" in config.model_fields_set else None
+            if asked is not None and asked != len(roster) and set(config.node_ids) != set(roster):
+                raise UsageError(
+                    f"the data has {len(roster)} nodes ({name_some(roster)}), which "
+                    "is not what `nodes` says; remove that key"
+                )
+            config = config.model_copy(update={"nodes": roster})
+    check_combination(config)
+    return config

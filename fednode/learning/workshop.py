@@ -1,0 +1,93 @@
+"""Loads a process's data and code once, and builds the engines of the nodes that it hosts."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fednode.errors import UsageError
+from fednode.jobs import Engine
+from fednode.learning.learner import LearnerEngine
+from fednode.schemas.combinations import check_combination
+from fednode.schemas.config import Config
+from fednode.schemas.data import ON_NODES
+from fednode.schemas.dataset import DataDescription, DataSummary
+from fednode.schemas.sharing import adopt_plan
+from fednode.supplied import Supplied
+from fednode.usercode import load_function
+
+
+def check_device_data(config: Config, supplied: Supplied) -> None:
+    """A device must never train on other data than its owner meant."""
+    if config.data.source == ON_NODES and supplied.device_data is None:
+        raise UsageError("in this federation each device brings its own data (data.source: nodes); add --data PATH")
+    if config.data.source != ON_NODES and supplied.device_data is not None:
+        source = "its learner's data" if config.learner else f"data.source: {config.data.source}"
+        raise UsageError(
+            f"--data would be ignored, as this federation trains on {source}. Remove it, or use data.source: nodes"
+        )
+
+
+class LocalWorkshop:
+    def __init__(
+        self, local: Config, supplied: Supplied, hosted: Sequence[str] | None, *, simulated: bool = False
+    ) -> None:
+        """With `hosted` None, the process hosts the whole federation."""
+        self._local, self._supplied, self._hosted, self._simulated = local, supplied, hosted, simulated
+        self._adopted: tuple[Mapping[str, Any], Config] | None = None
+        self._built_for: tuple[Config, DataDescription | None] | None = None
+        self._engines: dict[str | None, Engine] = {}
+        self.description: DataDescription | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned worker loads for itself."""
+        return LocalWorkshop, (self._local, self._supplied, self._hosted)
+
+    def adopt(self, settings: Mapping[str, Any]) -> Config:
+        if self._hosted is None:
+            return self._local
+        if self._adopted is None or self._adopted[0] != settings:
+            config = adopt_plan(settings, self._local)
+            check_combination(config)
+            check_device_data(config, self._supplied)
+            self._adopted = (settings, config)
+        return self._adopted[1]
+
+    def summarise(self, config: Config, node: str) -> DataSummary:
+        from fednode.data.load import summarise
+
+        return summarise(config, self._supplied, node)
+
+    def agree(self, config: Config, summaries: Mapping[str, DataSummary]) -> DataDescription:
+        from fednode.data.load import agree
+
+        return agree(config, summaries)
+
+    def engine(self, config: Config, node: str | None, agreed: DataDescription | None) -> Engine:
+        """Each learner has an engine of its own. Otherwise one serves all the process's nodes."""
+        if self._built_for != (config, agreed):
+            self.close()
+            self._built_for = (config, agreed)
+        owner = node if config.learner else None
+        if owner not in self._engines:
+            self._engines[owner] = self._learner(config, node) if config.learner else self._torch_engine(config, agreed)
+        return self._engines[owner]
+
+    def close(self) -> None:
+        while self._engines:
+            self._engines.popitem()[1].close()
+
+    def _learner(self, config: Config, node: str | None) -> Engine:
+        if make := self._supplied.learner:
+            return LearnerEngine(make, node, config.seed, getattr(make, "__name__", "the learner"))
+        assert config.learner
+        return LearnerEngine(load_function("learner", config.learner), node, config.seed, Path(config.learner).name)
+
+    def _torch_engine(self, config: Config, agreed: DataDescription | None) -> Engine:
+        from fednode.data.load import load_data
+
+        # The data comes first, so that a mistake in it shows before torch's slow import.
+        data = load_data(config, self._supplied, self._hosted, agreed)
+        self.description = data.description
+        from fednode.learning.torch_engine import build_engine
+
+        return build_engine(config, self._supplied, data, self._simulated)

@@ -1,0 +1,61 @@
+"""Checkpoints as safetensors files. One tensor holds JSON, which refers to the others by number."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from fednode.errors import UsageError
+from fednode.roles.host import Checkpoint
+from fednode.runs.files import replacing
+from fednode.schemas.records import FORMAT
+from fednode.wire.layout import Array
+
+_ARRAY = "$array"
+
+
+def save_checkpoints(path: Path, checkpoints: Mapping[str, Checkpoint]) -> None:
+    tensors: dict[str, Array] = {}
+    names: dict[int, str] = {}
+
+    def refer(array: Array) -> dict[str, Any]:
+        name = names.setdefault(id(array), str(len(names)))
+        tensors[name] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+        return {_ARRAY: name, "dtype": array.dtype.name, "shape": array.shape}
+
+    owners = {owner: {"round": saved.round, "tree": saved.tree} for owner, saved in checkpoints.items()}
+    index = json.dumps({"format": FORMAT, "owners": owners}, default=refer)
+    with replacing(path) as draft:
+        save_file({**tensors, "index": np.frombuffer(index.encode(), np.uint8)}, draft)
+
+
+def load_checkpoints(folder: Path) -> dict[str, Checkpoint]:
+    checkpoints: dict[str, Checkpoint] = {}
+    for path in sorted(folder.glob("[!.]*.safetensors")):
+        try:
+            checkpoints |= _load(path)
+        except (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+            raise UsageError(
+                f"the checkpoint {path} is damaged ({error}); restore it, or start anew with another --out"
+            ) from None
+    return checkpoints
+
+
+def _load(path: Path) -> dict[str, Checkpoint]:
+    tensors = load_file(path)
+
+    def resolve(entry: dict[str, Any]) -> Any:
+        return tensors[entry[_ARRAY]].view(entry["dtype"]).reshape(entry["shape"]) if _ARRAY in entry else entry
+
+    index = json.loads(tensors["index"].tobytes(), object_hook=resolve)
+    check_format(path, index["format"])
+    return {owner: Checkpoint(int(saved["round"]), dict(saved["tree"])) for owner, saved in index["owners"].items()}
+
+
+def check_format(path: Path, stored: int) -> None:
+    if stored > FORMAT:
+        raise UsageError(f"{path} has format {stored}, and this fednode reads up to {FORMAT}; upgrade fednode")

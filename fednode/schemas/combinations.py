@@ -1,0 +1,79 @@
+"""Refuses the combinations of settings that cannot work, or in which one would be ignored."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from fednode.errors import UsageError
+from fednode.schemas.config import Config
+from fednode.schemas.data import ON_NODES
+
+
+def check_combination(config: Config) -> None:
+    if problem := next(_problems(config), None):
+        raise UsageError(problem)
+
+
+def _problems(config: Config) -> Iterator[str]:
+    defaults = Config(mode=config.mode)
+
+    def unused(reason: str, *keys: str) -> Iterator[str]:
+        for key in keys:
+            if attrgetter(key)(config) != attrgetter(key)(defaults):
+                yield f"{key} has no effect {reason}; remove it"
+
+    if config.learner:
+        yield from unused(
+            "with a learner, which brings its own data, model and training", "data", "model", "train", "task", "device"
+        )
+    if config.mode == "horizontal":
+        yield from unused("in horizontal mode (set mode: decentralized to use it)", "topology")
+    else:
+        yield from unused(
+            "in decentralized mode, where every peer takes part (try faults.dropout)",
+            "round.fraction",
+            "round.over_select",
+        )
+        yield from unused(
+            "in decentralized mode, where no peer knows the others' scores", "stop.target", "stop.patience"
+        )
+    if config.algorithm.kind != defaults.algorithm.kind:
+        yield f"algorithm '{config.algorithm.kind}' does not run in {config.mode} mode; use '{defaults.algorithm.kind}'"
+    if config.evaluate.every == 0:
+        yield from unused("when evaluate.every is 0", "stop")
+    yield from _roster_problems(config)
+    yield from _selection_problems(config)
+
+
+def _roster_problems(config: Config) -> Iterator[str]:
+    if config.nodes != "open":
+        for key in ("min_nodes", "wait_for"):
+            if (getattr(config.round, key) or 0) > len(config.node_ids):
+                yield f"round.{key} is {getattr(config.round, key)}, but there are only {len(config.node_ids)} nodes"
+    elif config.mode != "horizontal":
+        yield "nodes: open needs horizontal mode, as a topology needs to know its nodes"
+    elif config.round.wait_for is None:
+        yield "nodes: open needs round.wait_for, the number of nodes that round 1 waits for"
+    elif not config.learner and config.data.source != ON_NODES:
+        yield (
+            "nodes: open cannot split one data set among unknown nodes; "
+            "use data.source: nodes, a learner, or a node count"
+        )
+
+
+def _selection_problems(config: Config) -> Iterator[str]:
+    faults, roster = config.faults, frozenset(config.node_ids)
+    named = {
+        "faults.groups": [group.nodes or () for group in faults.groups],
+        "faults.schedule": [entry.node for entry in faults.schedule],
+        "faults.partitions": [cut.nodes for cut in faults.partitions],
+        "fleet": [group.nodes or () for group in config.fleet],
+    }
+    for key, selections in named.items():
+        for node in (node for nodes in selections for node in nodes if roster and node not in roster):
+            yield f"{key}: '{node}' is not one of the nodes"
+    for key, groups in (("faults.groups", faults.groups), ("fleet", config.fleet)):
+        if sum(group.share or 0 for group in groups) > 1 + 1e-9:
+            yield f"{key}: the shares add up to more than 1"
+    layers = (faults, *faults.groups)
+    if any(layer.downtime for layer in layers) and not faults.schedule and not any(layer.dropout for layer in layers):
+        yield "faults.downtime has no effect without faults.dropout or faults.schedule"
