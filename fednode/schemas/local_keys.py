@@ -13,9 +13,13 @@ def _always(_value: str) -> bool:
 LOCAL_KEYS: dict[str, Callable[[str], bool]] = {
     "learner": _always,
     "model.kind": is_code,
+    "model.weights": _always,
+    "train.loss": is_code,
+    "train.metrics": is_code,
     "data.source": lambda source: source not in (*NAMED_SOURCES, ON_NODES),
     "data.path": _always,
     "data.test": _always,
+    "data.partition.path": _always,
 }
 """For each dotted key, whether a given value names code or a file. Such a value is made absolute when the
 configuration is read, and stands as `OWN` in a plan."""
