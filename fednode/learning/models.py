@@ -1,0 +1,64 @@
+"""Builds the module that a run trains."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+
+from fednode.errors import UsageError
+from fednode.learning.architectures import named_model
+from fednode.learning.isolation import isolated, seed_generators
+from fednode.learning.tensors import Feeder, first_names
+from fednode.schemas.base import OWN, is_code
+from fednode.schemas.config import Config
+from fednode.schemas.dataset import DataDescription
+from fednode.seeds import derive
+from fednode.supplied import Supplied
+from fednode.usercode import blamed_on, load_function, not_supplied
+
+
+def build_module(config: Config, supplied: Supplied, description: DataDescription) -> nn.Module:
+    """A fresh module on the CPU, with the seeded initial weights. `model.weights` is not read."""
+    kind, outputs = config.model.kind, 1 if config.train.loss == "bce" else description.outputs
+    if kind == OWN and supplied.model is None:
+        raise not_supplied("model")
+    with isolated(), blamed_on("model: building it"):
+        # A user's file runs before the seeding, so it makes no difference whether it has run before.
+        source = supplied.model if kind == OWN else load_function("model", kind) if is_code(kind) else None
+        seed_generators(derive(config.seed, "model"))
+        if source is None:
+            with _default_dtype(torch.float32):
+                return named_model(config.model, description.input_shape, outputs)
+        module = source if isinstance(source, nn.Module) else source()
+        if not isinstance(module, nn.Module):
+            raise UsageError(f"model: the function must return a torch.nn.Module, not {type(module).__name__}")
+        module = _own_copy(module)
+        if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
+            with torch.no_grad():
+                module.eval()(Feeder(module).inputs(np.zeros((2, *description.input_shape), np.float32)))
+        return module.train()
+
+
+@contextmanager
+def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
+
+
+def _own_copy(module: nn.Module) -> nn.Module:
+    """A copy in which parameters that share memory are one parameter, so that they stay tied wherever it moves."""
+    # The older weight_norm and pruning cache a computed tensor, which deepcopy refuses.
+    cached = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor))
+    copied = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in cached if not tensor.is_leaf})
+    for name, first in first_names(dict(module.named_parameters(remove_duplicate=False))).items():
+        if name != first:
+            owner, _, attribute = name.rpartition(".")
+            setattr(copied.get_submodule(owner), attribute, copied.get_parameter(first))
+    return copied.cpu()
