@@ -176,7 +176,8 @@ class Display(Watcher):
         for (round_, reason, detail), nodes in drops.items():
             if reason != "surplus":
                 self.on_notice(
-                    f"round {round_}: node {name_some(sorted(nodes, key=lambda node: (len(node), node)))} {_REASONS[reason]}{f': {detail}' if detail else ''}"
+                    f"round {round_}: node {name_some(sorted(nodes, key=lambda node: (len(node), node)))} "
+                    f"{_REASONS[reason]}{f': {detail}' if detail else ''}"
                 )
 
     def _advance(self, round_: int) -> None:

@@ -50,8 +50,15 @@ def run(
 ) -> None:
     """Run a whole federation on this machine, over MQTT."""
     from fednode.launch import start
+    from fednode.mqtt.address import Broker
 
-    _launch(lambda request: start.run(request, broker, processes), config, overrides, out, resume)
+    _launch(
+        lambda request: start.run(request, Broker.parse(broker) if broker else None, processes),
+        config,
+        overrides,
+        out,
+        resume,
+    )
 
 
 def simulate(
@@ -78,8 +85,9 @@ def coordinator(
 ) -> None:
     """Coordinate devices that join."""
     from fednode.launch import start
+    from fednode.mqtt.address import Broker
 
-    _launch(lambda request: start.coordinate(request, broker), config, overrides, out, resume)
+    _launch(lambda request: start.coordinate(request, Broker.parse(broker)), config, overrides, out, resume)
 
 
 def join(
@@ -95,8 +103,9 @@ def join(
 ) -> None:
     """Take part as a device. Without CONFIG, the plan comes from the coordinator."""
     from fednode.launch import start
+    from fednode.mqtt.address import Broker
 
-    _launch(lambda request: start.join(request, broker, node), config, overrides, out, resume, data)
+    _launch(lambda request: start.join(request, Broker.parse(broker), node), config, overrides, out, resume, data)
 
 
 def status(

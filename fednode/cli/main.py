@@ -8,7 +8,7 @@ import threading
 
 import typer
 
-from fednode.cli import federating
+from fednode.cli import deploying, federating, looking
 from fednode.errors import FednodeError
 
 app = typer.Typer(
@@ -21,6 +21,8 @@ app = typer.Typer(
 )
 for command in (federating.run, federating.simulate, federating.coordinator, federating.join, federating.status):
     app.command()(command)
+for group in (deploying.app, looking.app):
+    app.add_typer(group)
 
 
 def main() -> None:

@@ -54,12 +54,12 @@ def simulate(request: Request, replay: Sequence[Path] = ()) -> Ending:
         return RecordedWorld(cast, workshop, recorder).play()
 
 
-def run(request: Request, url: str | None = None, processes: int | None = None) -> Ending:
+def run(request: Request, broker: Broker | None = None, processes: int | None = None) -> Ending:
     from fednode.mqtt.crew import Crew, core_count
     from fednode.mqtt.private_broker import INSTALL_HINT, find_mosquitto, private_broker
     from fednode.mqtt.station import Station
 
-    broker, mosquitto = Broker.parse(url) if url else None, find_mosquitto()
+    mosquitto = find_mosquitto()
     if broker is None and mosquitto is None:
         request.watcher.on_notice(f"Mosquitto is not installed ({INSTALL_HINT}), so this run is simulated")
         return simulate(request)
@@ -88,8 +88,7 @@ def run(request: Request, url: str | None = None, processes: int | None = None) 
         return recorder.close(ordered, station.failure, interrupted=station.interrupted)
 
 
-def coordinate(request: Request, url: str) -> Ending:
-    broker = Broker.parse(url)
+def coordinate(request: Request, broker: Broker) -> Ending:
     config, path = request.resolve("-coordinator")
     config = settle(config, request.supplied)
     if config.mode != "horizontal":
@@ -100,8 +99,7 @@ def coordinate(request: Request, url: str) -> Ending:
     )
 
 
-def join(request: Request, url: str, ids: str | int | Sequence[str | int]) -> Ending:
-    broker = Broker.parse(url)
+def join(request: Request, broker: Broker, ids: str | int | Sequence[str | int]) -> Ending:
     try:
         nodes: Sequence[str] = TypeAdapter(NodeIds).validate_python(ids)
     except ValidationError as error:

@@ -236,9 +236,7 @@ class Connection:
                     self._loop.remove_writer(self._socket)
             self._handle_news()
 
-    def _on_connack(
-        self, _flags: object, reason: ReasonCode, limits: Properties | None
-    ) -> None:
+    def _on_connack(self, _flags: object, reason: ReasonCode, limits: Properties | None) -> None:
         broker = self._broker
         if reason.value in _BUSY:
             self._fail(str(reason))
@@ -269,16 +267,15 @@ class Connection:
             self._pause, self._lost = FIRST_RECONNECT_SECONDS, False
             self._listener.on_connect()
 
-    def _on_disconnect(
-        self, flags: paho.DisconnectFlags, reason: ReasonCode, _: object
-    ) -> None:
+    def _on_disconnect(self, flags: paho.DisconnectFlags, reason: ReasonCode, _: object) -> None:
         if reason.value == _TAKEN_OVER:
             self._refuse(
                 UsageError(
                     f"another process has logged in to {self._broker} with this node's identity; stop one of them"
                 )
             )
-        elif reason.value == _TOO_LARGE:
+        elif reason.value == _TOO_LARGE or (reason == "Protocol error" and self._unacknowledged):
+            # Past its message_size_limit, Mosquitto sends a PUBACK with a code that paho takes for a protocol error.
             self._refuse(self._too_large())
         elif not self._closed:
             told = flags.is_disconnect_packet_from_server or reason == "Keep alive timeout"
@@ -291,8 +288,6 @@ class Connection:
         topic, then = self._unacknowledged.pop(mid, ("", None))
         if reason.value == _NOT_AUTHORIZED:
             self._refuse(UsageError(f"the broker's access rules do not let this user publish to {topic}"))
-        elif reason.value == _TOO_LARGE:
-            self._refuse(self._too_large())
         elif then:
             then()
 

@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
@@ -52,25 +53,31 @@ class PipeDesk:
         if not isinstance(record, Waiting):
             self.journal.append(record)
         if self._of_peers or not isinstance(record, Waiting):
-            self._pipe.send(record)
+            self.tell(record)
 
     def retire(self, node: str, outcome: Outcome) -> None:
-        self._pipe.send((node, outcome))
+        self.tell((node, outcome))
 
     def notice(self, text: str) -> None:
-        self._pipe.send(text)
+        self.tell(text)
+
+    def tell(self, news: object) -> None:
+        with suppress(OSError):  # The parent has died, and this process is about to.
+            self._pipe.send(news)
 
 
 def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequence["Connection[Any, Any]"]) -> None:
-    def die_with_parent() -> None:
-        pipe.poll(None)
-        os._exit(1)
+    def obey_parent() -> None:
+        with suppress(EOFError, OSError, RuntimeError):
+            while pipe.recv_bytes():
+                station.loop.call_soon_threadsafe(station.interrupt)
+        if not station.loop.is_closed():  # The parent has died.
+            os._exit(1)
 
     for other in inherited:
         other.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    Thread(target=die_with_parent, daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     allow_many_connections()
     if isinstance(shift, bytes):
         import cloudpickle
@@ -80,13 +87,14 @@ def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequenc
     desk = PipeDesk(shift, pipe)
     quiet = shift.cast.config.mode == "horizontal" or shift.nodes[0] != shift.cast.config.node_ids[0]
     station = Station(shift.broker, shift.cast, shift.nodes, shift.workshop, desk, quiet=quiet)
+    Thread(target=obey_parent, daemon=True).start()
     try:
         station.run()
         desk.journal.flush()
     except FednodeError as error:
         station.failure = station.failure or error
     if station.failure:
-        pipe.send(station.failure)
+        desk.tell(station.failure)
     sys.stdout.flush()
     os._exit(0)
 
@@ -160,8 +168,9 @@ class Crew:
 
     def dismiss(self) -> None:
         """Asks the workers to leave, as on Ctrl-C."""
-        for process, _ in self._workers.values():
-            process.terminate()
+        for pipe in self._workers:
+            with suppress(OSError):
+                pipe.send_bytes(b"leave")
 
     def close(self) -> None:
         for process in self._all:

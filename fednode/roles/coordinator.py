@@ -184,7 +184,7 @@ class Coordinator(Role):
         self, cohort: list[str], wanted: int, attempt: int
     ) -> tuple[WeightedMean, dict[str, Update], Canvass]:
         for node in self._vanished.intersection(cohort).difference(self._clients.roster.online):
-            self._clients.roster.expect(node, self.limits.grace)
+            self._clients.roster.expect(node, self.limits.grace + (self.faults.of(node).downtime or 0))
         self._vanished = {node for node in cohort if self.faults.drops(node, self.round, attempt)}
         mean, updates = WeightedMean(), {}
         canvass = await self._ask(Question(self._run, self.round, "train", attempt, self._published), cohort, wanted)

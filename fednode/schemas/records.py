@@ -1,7 +1,7 @@
 """What a run's folder records: the lines of `events.jsonl`, and `summary.json`."""
 
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -22,6 +22,15 @@ class Record(BaseModel):
     def stamp(self, time: float, virtual_time: float | None = None) -> None:
         """Roles have no wall clock, so their hosts fill these in."""
         self.__dict__.update(time=time, virtual_time=virtual_time)
+
+
+class Overview(Record):
+    """What the run is. It comes first, and again when the run is resumed."""
+
+    event: Literal["overview"] = "overview"
+    settings: dict[str, Any] = Field(description="The shared settings, as a plan carries them.")
+    classes: list[str] = Field(default_factory=list)
+    labels: dict[str, list[int]] = Field(default_factory=dict, description="Examples of each class, by node.")
 
 
 class Began(Record):
@@ -85,6 +94,10 @@ class RoundEnded(Record):
     scored_on: int = Field(0, description="The examples behind a peer's `metrics`.")
     metrics: Mapping[str, float] = Field(default_factory=dict)
     accuracy_std: float | None = None
+    unmixed_metrics: Mapping[str, float] | None = Field(None, description="A peer's scores before it mixed.")
+    distance: float | None = Field(None, description="The mean distance from a peer's share to its neighbours'.")
+    epsilon: float | None = Field(None, description="The privacy budget spent so far.")
+    raw_bytes: int = Field(0, description="The size of one uncompressed update.")
     bytes_up: int
     bytes_down: int
     rejected: int = 0
@@ -106,7 +119,7 @@ class Waiting(Record):
 
 
 Event = Annotated[
-    Began | Chosen | NodeTrained | Dropped | Rejected | Retried | CaughtUp | RoundEnded | Notice | Waiting,
+    Overview | Began | Chosen | NodeTrained | Dropped | Rejected | Retried | CaughtUp | RoundEnded | Notice | Waiting,
     Field(discriminator="event"),
 ]
 

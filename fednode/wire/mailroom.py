@@ -50,6 +50,7 @@ class Mailroom:
 
     def check_on(self, nodes: Sequence[str]) -> None:
         if self._presence.ready and nodes:
+            self._link.subscribe([self._topics.board(self._node, "status")])  # A late will may lie over it.
             # Taking them in turns keeps the answers within the broker's queue.
             first = self._checks * MOST_CHECKED % len(nodes) if len(nodes) > MOST_CHECKED else 0
             self._checks += 1

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from fednode.schemas.base import NAME_PATTERN
 
-BOARDS = ("status", "progress", "probe", "ledger")
+BOARDS = ("status", "progress", "probe", "ledger", "overview", "report")
 BLOB_NAME_LENGTH = 12
 
 _TOPIC = re.compile(
