@@ -123,7 +123,7 @@ def _column(copies: Mapping[str, Column]) -> Column:
     text = [who for who, column in copies.items() if column.categories]
     if not text:
         return Column(name=name, moments=pooled(column.moments for column in copies.values()))
-    if numbers := [who for who, column in copies.items() if column.categories is None]:
+    if numbers := [who for who, column in copies.items() if column.moments[0]]:
         raise UsageError(
             f"column {name!r} holds numbers at {numbers[0]}, but text at {text[0]} "
             f"({listed(copies[text[0]].categories or (), 3)}); correct it, or add it to data.categorical"

@@ -1,6 +1,6 @@
 """Which rows each node trains on, which it scores on, and which form the common test set."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 
@@ -13,7 +13,7 @@ from fednode.data.partition import deal
 from fednode.data.raw import Raw, Source
 from fednode.errors import UsageError
 from fednode.schemas.config import Config
-from fednode.schemas.data import Holdout
+from fednode.schemas.data import Holdout, Window
 from fednode.schemas.dataset import DataDescription
 from fednode.seeds import generator
 from fednode.usercode import not_supplied
@@ -39,17 +39,24 @@ class Division:
     test: tuple[Raw, Array] | None = None
 
 
-def divide(config: Config, source: Source, hosted: Sequence[str], agreed: DataDescription | None) -> Division:
-    test = None if source.test is None else (source.test, examples_of(config, source.test.name, source.test.rows))
-    has_test = test is not None or config.data.test is not None
+def divide(
+    config: Config,
+    source: Source,
+    hosted: Sequence[str],
+    agreed: DataDescription | None,
+    has_test: bool,
+    test_set: Callable[[DataDescription], Raw | None],
+) -> Division:
+    """`has_test` holds in every process of a run, also in those where `test_set` gives None."""
     if source.whole is None:
-        return replace(_each_its_own(config, source, hosted, agreed), test=test)
-    if source.groups is not None:
+        division = _each_its_own(config, source, hosted, has_test, agreed)
+    elif source.groups is not None:
         division = _grouped(config, source.whole, source.groups, has_test, agreed)
     else:
         division = _dealt(config, source.whole, has_test, agreed)
-    division = replace(division, test=test or division.test)
-    if config.model.local and hosted and not division.held_out:
+    if test := test_set(division.description):
+        division = replace(division, test=(test, all_examples(test, config.data.window)))
+    if config.model.local and hosted and source.whole and not division.held_out:
         if division.test is None and has_test:
             raise not_supplied("data.test")
         division = replace(division, held_out=_shares_of_test(config, division, hosted))
@@ -65,21 +72,32 @@ def examples_of(config: Config, name: str, rows: Array) -> Array:
     return examples
 
 
+def all_examples(raw: Raw, window: Window | None) -> Array:
+    """Those of a file that is not split. No window spans two sites."""
+    if window is None:
+        return raw.rows
+    examples = np.concatenate([examples_in(rows, window) for rows in raw.sites.values() or [raw.rows]])
+    if not len(examples):
+        raise UsageError(f"{raw.name}: {len(raw.rows):,} rows hold no whole window of {window.length:,} rows")
+    return examples
+
+
 def own_rows(config: Config, node: str, rows: Array, has_test: bool) -> tuple[Array, Array]:
     """The training rows and held-out rows of a node whose data is its own."""
     holdout = Holdout(fraction=0) if has_test and not config.model.local else config.data.holdout
     return hold_out(rows, holdout, config.data.window, generator(config.seed, "holdout", node))
 
 
-def _own_examples(config: Config, node: str, training: Array, held: Array) -> tuple[Array, Array]:
+def own_examples(config: Config, node: str, training: Array, held: Array) -> tuple[Array, Array]:
     examples = examples_of(config, f"node '{node}'", training)
     if (most := config.data.samples_per_node) and most < len(examples):
         examples = np.sort(generator(config.seed, "samples", node).choice(examples, most, replace=False))
     return examples, examples_of(config, f"the held-out part of node '{node}'", held)
 
 
-def _each_its_own(config: Config, source: Source, hosted: Sequence[str], agreed: DataDescription | None) -> Division:
-    has_test = source.test is not None or config.data.test is not None
+def _each_its_own(
+    config: Config, source: Source, hosted: Sequence[str], has_test: bool, agreed: DataDescription | None
+) -> Division:
     summaries, train, held_out, wanted = {}, [], [], set(hosted)
     for node in hosted if agreed else source.by_node:
         raw = source.by_node[node]()
@@ -87,7 +105,7 @@ def _each_its_own(config: Config, source: Source, hosted: Sequence[str], agreed:
         if agreed is None:
             summaries[node] = summary_of(config, raw, training)
         if node in wanted:
-            training, held = _own_examples(config, node, training, held)
+            training, held = own_examples(config, node, training, held)
             train.append(Shares(raw, {node: training}))
             held_out.append(Shares(raw, {node: held}))
     holds_out = config.data.holdout.fraction and (config.model.local or not has_test)
@@ -100,7 +118,7 @@ def _grouped(
     splits = {node: own_rows(config, node, rows, has_test) for node, rows in groups.items()}
     training = np.concatenate([rows for rows, _ in splits.values()])
     description = agreed or describe(config, {raw.name: summary_of(config, raw, training)})
-    examples = {node: _own_examples(config, node, *split) for node, split in splits.items()}
+    examples = {node: own_examples(config, node, *split) for node, split in splits.items()}
     held = {node: rows for node, (_, rows) in examples.items()}
     all_held = np.concatenate(list(held.values()))
     return Division(

@@ -9,6 +9,7 @@ from fednode.data.examples import ArrayExamples, Examples
 from fednode.data.labels import encode_labels
 from fednode.data.lazy import DatasetExamples, DatasetInputs
 from fednode.data.raw import Raw
+from fednode.data.words import Text
 from fednode.errors import UsageError
 from fednode.schemas.dataset import DataDescription
 from fednode.wire.layout import Array
@@ -21,13 +22,18 @@ def targets_of(description: DataDescription, raw: Raw, rows: Array) -> Array:
     if raw.labels is None or not len(rows):
         dtype = np.int64 if description.task == "classification" else np.float32
         return np.zeros((len(rows), *description.target_shape), dtype)
-    return encode_labels(description, raw.labels[rows], lambda index: raw.place(rows[index]))
+    labels = raw.labels[rows]
+    if raw.class_names and raw.class_names != description.classes and not isinstance(labels, Text):
+        labels = Text(labels, raw.class_names)
+    return encode_labels(description, labels, lambda index: raw.place(rows[index]))
 
 
 def encode(description: DataDescription, raw: Raw, rows: Array) -> Examples:
     """Data without labels gets zeros for targets."""
     if (raw.inputs.form == "table") != (description.form == "table"):
         raise UsageError(f"{raw.name} is {_A[raw.inputs.form]}, but this run's data is {_A[description.form]}")
+    if description.reading.window and (isinstance(raw.inputs, DatasetInputs) or raw.inputs.form == "images"):
+        raise UsageError(f"data.window cuts a table or an (x, y) pair of rows, which {raw.name} is not; remove it")
     y = targets_of(description, raw, rows)
     if isinstance(raw.inputs, DatasetInputs):
         raw.inputs.first.encode(description, rows[:0])  # A misfit shows now, and not in the middle of a round.

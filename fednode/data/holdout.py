@@ -13,7 +13,7 @@ def hold_out(rows: Array, holdout: Holdout, window: Window | None, rng: np.rando
     """The training rows and the held-out rows, each in the order given."""
     # Single rows taken out of a series would leave no whole window, so it gives up whole stretches.
     units = min(_MOST_STRETCHES, len(rows) // (_WINDOWS_PER_STRETCH * window.length)) if window else len(rows)
-    if holdout.by == "last" or units * holdout.fraction < 1 and window:
+    if holdout.by == "last" or (units * holdout.fraction < 1 and window):
         kept = len(rows) - _held_count(len(rows), holdout.fraction)
         return rows[:kept], rows[kept:]
     held = np.zeros(units, bool)

@@ -165,9 +165,10 @@ def encode_labels(description: DataDescription, labels: Labels, place: Callable[
     classes = description.classes
     if isinstance(labels, Text):
         return _numbered(labels, classes, place)
-    if description.form == "table" or any(re.fullmatch(r"-?[\d.]+", name) for name in classes[:1]):
-        if labels.dtype.kind != "i" or classes != tuple(map(str, range(len(classes)))):
-            return _numbered(Text.of(labels), classes, place)
+    # In arrays, numbers count the classes off, unless the classes are themselves other numbers.
+    by_value = any(re.fullmatch(r"-?[\d.]+", name) for name in classes[:1]) and not _are_counted(classes)
+    if description.form == "table" or by_value:
+        return _numbered(Text.of(labels), classes, place)
     known = (labels >= 0) & (labels < description.outputs) & (labels % 1 == 0)
     if len(unknown := np.argwhere(~(known | (labels == UNSCORED) if shape else known))):
         raise UsageError(
@@ -175,6 +176,10 @@ def encode_labels(description: DataDescription, labels: Labels, place: Callable[
             f"{description.outputs:,} classes, numbered from 0; to have more, list them all in data.classes"
         )
     return labels.astype(np.int64, copy=False)
+
+
+def _are_counted(classes: tuple[str, ...]) -> bool:
+    return all(name == str(number) for number, name in enumerate(classes))
 
 
 def _numbered(labels: Text, classes: tuple[str, ...], place: Callable[[int], str]) -> Array:

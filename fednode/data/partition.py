@@ -36,7 +36,7 @@ def deal(partition: Partition, labels: Array, nodes: int, rng: np.random.Generat
 
 
 def _equal_sizes(count: int, parts: int) -> Array:
-    return count // parts + (np.arange(parts) < count % parts)
+    return np.where(np.arange(parts) < count % parts, count // parts + 1, count // parts)
 
 
 def _sizes_in_proportion(count: int, shares: Array) -> Array:

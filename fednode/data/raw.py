@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Protocol, Self
 
 from fednode.data.words import Text
+from fednode.schemas.data import Reading
 from fednode.schemas.dataset import DataDescription, Form, InputSummary
 from fednode.wire.layout import Array
 
@@ -35,7 +36,26 @@ class Raw:
     label_column: str | None = None
     class_names: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
-    """What was dropped or filled."""
+    """What was dropped, filled or not used."""
+    origins: Array | None = None
+    """Each row's number in its file, or its own file's name."""
+    sites: dict[str, Array] = field(default_factory=dict)
+    """The rows of each value in the site column."""
+
+
+@dataclass(frozen=True)
+class Request:
+    """How to read a file or an object."""
+
+    reading: Reading
+    agreed: DataDescription | None = None
+    labelled: bool = True
+    classifying: bool = False
+    """Whether the labels are known to be classes."""
+
+    @classmethod
+    def under(cls, agreed: DataDescription, labelled: bool = True) -> Self:
+        return cls(agreed.reading, agreed, labelled, agreed.task == "classification")
 
 
 @dataclass(frozen=True)
@@ -47,3 +67,7 @@ class Source:
     """Each node's rows of `whole`, where a site column or a partition file decides them."""
     by_node: dict[str, Callable[[], Raw]] = field(default_factory=dict)
     test: Raw | None = None
+
+    @property
+    def roster(self) -> tuple[str, ...] | None:
+        return tuple(self.groups or self.by_node) or None

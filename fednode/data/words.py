@@ -20,7 +20,7 @@ def tidy(word: str) -> str:
 def key_of(word: str) -> str:
     """What all spellings of a word share."""
     word = tidy(word).casefold()
-    return re.sub(r"^(-?\d+)[.,]0{1,2}$", r"\1", word)
+    return re.sub(r"^(-?)0*(\d+)([.,]0{1,2})?$", r"\1\2", word)
 
 
 def number_as_word(value: float) -> str:
@@ -80,3 +80,10 @@ class Text:
         found = [exact.get(word, loose.get(key_of(word), -1)) for word in self.words]
         positions: Array = np.array([*found, -1], np.int64)[self.codes]
         return positions
+
+    def groups(self, values: Array) -> dict[str, Array]:
+        """`values` by the word of their row. No cell is empty."""
+        words = self.distinct()
+        positions = self.positions_in(words)
+        ends = np.cumsum(np.bincount(positions))[:-1]
+        return dict(zip(words, np.split(values[np.argsort(positions, kind="stable")], ends), strict=True))

@@ -77,8 +77,8 @@ class Window(Section):
     stride: Count | None = Field(None, description="Rows from one example to the next. Null: the length.")
 
 
-class Reading(Section):
-    """The keys that say how a file becomes examples. A run keeps them, to read new files the same way."""
+class FileKeys(Section):
+    """The keys that say how a file becomes examples."""
 
     label: Word | None = Field(None, description="Null: the column named label, target, class or y.")
     classes: Words = Field((), description="The classes, in the order of the model's outputs.")
@@ -88,13 +88,20 @@ class Reading(Section):
     missing: Literal["refuse", "drop", "mean"] = Field("refuse", description="What to do about an empty cell.")
     decimal: Literal[".", ","] | None = Field(None, description="Null: as each file shows.")
     encoding: Encoding = "utf-8"
+    sheet: Word | None = Field(None, description="Null: the one sheet of a workbook that has the label column.")
     window: Window | None = None
     image_size: Annotated[tuple[Side, Side] | None, BeforeValidator(_as_square)] = Field(
         None, description="The height and width that image files are resized to."
     )
 
 
-class Data(Reading):
+class Reading(FileKeys):
+    """What a run keeps, to read new files the same way."""
+
+    site: Word | None = None
+
+
+class Data(FileKeys):
     short_for = "source"
 
     source: str = "digits"
@@ -108,7 +115,4 @@ class Data(Reading):
 
     @property
     def reading(self) -> Reading:
-        keys = {key: getattr(self, key) for key in Reading.model_fields}
-        if self.partition.name:
-            keys["ignore"] = (*self.ignore, self.partition.name)
-        return Reading(**keys)
+        return Reading(site=self.partition.name, **{key: getattr(self, key) for key in FileKeys.model_fields})

@@ -1,0 +1,212 @@
+"""A table as examples: its label, its input columns and its empty cells."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from fednode.data import suspects
+from fednode.data.moments import moments_of
+from fednode.data.raw import Labels, Raw, Request
+from fednode.data.sheet import NO_VALUE, MixedColumnError, Sheet
+from fednode.data.words import Text, key_of, listed
+from fednode.errors import UsageError
+from fednode.schemas.data import MAX_WORD, Reading
+from fednode.schemas.dataset import MAX_CATEGORIES, Column, DataDescription, Form, InputSummary
+from fednode.wire.layout import Array
+
+LABEL_NAMES = ("label", "target", "class", "y")
+
+
+def expected_headers(request: Request) -> list[str]:
+    labels = [request.reading.label] if request.reading.label else LABEL_NAMES
+    return [*labels, *(column.name for column in (request.agreed.columns if request.agreed else ()))]
+
+
+@dataclass(frozen=True)
+class TableInputs:
+    sheet: Sheet
+    reading: Reading
+    columns: dict[str, Labels]
+    """Numbers or words, by header."""
+    usable: Array
+
+    @property
+    def form(self) -> Form:
+        return "table"
+
+    def summarise(self, training: Array, normalize: bool) -> InputSummary:
+        vouched_for = _headers(self.sheet, (*self.reading.categorical, *self.reading.numeric))
+        columns = []
+        for header, values in self.columns.items():
+            if isinstance(values, Text):
+                if header not in vouched_for:
+                    suspects.check_words(self.sheet, header, values)
+                columns.append(Column(name=header, categories=self._categories(header, values)))
+            else:
+                if header not in vouched_for:
+                    suspects.check_numbers(self.sheet, header, values)
+                known = values[training]
+                columns.append(Column(name=header, moments=moments_of(known[~np.isnan(known)])))
+        return InputSummary(form="table", columns=tuple(columns), ignored=_headers(self.sheet, self.reading.ignore))
+
+    def _categories(self, header: str, text: Text) -> tuple[str, ...]:
+        categories = text[self.usable].distinct()
+        if len(categories) > MAX_CATEGORIES or any(len(word) > MAX_WORD for word in categories):
+            limits = f"{MAX_CATEGORIES:,} categories of {MAX_WORD} characters"
+            raise self.sheet.error(0, header, f"is in a column past the limit of {limits}; add it to data.ignore")
+        return categories
+
+    def encode(self, description: DataDescription, rows: Array) -> Array:
+        by_input = np.empty((description.row_shape[0], len(rows)), np.float32)
+        for index, values in enumerate(self._inputs(description, rows)):
+            if description.input_mean:
+                values = (values - description.input_mean[index]) / description.input_scale[index]
+            by_input[index] = values
+        return np.ascontiguousarray(by_input.T)
+
+    def _inputs(self, description: DataDescription, rows: Array) -> Iterator[Array]:
+        for column, header in zip(description.columns, _agreed_headers(self.sheet, description), strict=True):
+            values = self.columns[header]
+            if column.categories is None:
+                values = _as_numbers(self.sheet, header, values)[rows]
+                yield np.where(np.isnan(values), column.moments[1], values)
+                continue
+            text = (values if isinstance(values, Text) else self.sheet.words(header))[rows]
+            positions = text.positions_in(column.categories)
+            if self.reading.missing != "mean" and len(unknown := rows[positions < 0]):
+                raise self.sheet.error(
+                    unknown.min(),
+                    header,
+                    f"is not one of this run's categories ({listed(column.categories)}); correct it. "
+                    "A run with data.missing: mean takes it for an empty cell",
+                )
+            yield from (positions == position for position in range(len(column.categories)))
+
+
+def from_sheet(sheet: Sheet, request: Request) -> Raw:
+    reading = request.reading
+    suspects.check_last_row(sheet)
+    site = sheet.find(reading.site) if reading.site else None
+    if site and reading.window:
+        text = sheet.words(site, NO_VALUE)
+        sheet = sheet.take(np.argsort(text.positions_in(text.distinct()), kind="stable"))
+    label = _label_header(sheet, reading) if request.labelled else None
+    if label and label in (site, *_headers(sheet, reading.ignore)):
+        raise UsageError(f"{label!r} is the label column, so it cannot also be ignored or name the site")
+    other = {label, site, *_headers(sheet, (*reading.ignore, reading.label or ""))}
+    headers, notes = [header for header in sheet.columns if header not in other], []
+    categorical = set(_headers(sheet, reading.categorical))
+    if request.agreed:
+        agreed = dict(zip(_agreed_headers(sheet, request.agreed), request.agreed.columns, strict=True))
+        if unused := [header for header in headers if header not in agreed]:
+            notes.append(f"{sheet.name}: column {listed(unused)} not used")
+        headers, wordy = list(agreed), {header for header, column in agreed.items() if column.categories is not None}
+    elif not headers:
+        raise UsageError(f"{sheet.name} has no input columns beside {listed(sheet.columns)}")
+    else:
+        wordy = categorical
+
+    columns: dict[str, Labels] = {
+        header: sheet.words(header, NO_VALUE if header in categorical else ())
+        if header in wordy
+        else sheet.values(header)
+        for header in headers
+    }
+    for header in set(_headers(sheet, reading.numeric)) & set(columns):
+        _as_numbers(sheet, header, columns[header])
+    labels = _labels(sheet, label, request) if label else None
+    sites = sheet.words(site, NO_VALUE) if site else None
+    essential = {header: values for header, values in ((label, labels), (site, sites)) if header and values is not None}
+    rows = _usable_rows(sheet, reading, columns, essential, notes)
+    return Raw(
+        sheet.name,
+        TableInputs(sheet, reading, columns, rows),
+        labels,
+        rows,
+        partial(sheet.place, column=label or ""),
+        label_column=label,
+        notes=tuple(notes),
+        origins=sheet.row_numbers,
+        sites=sites[rows].groups(rows) if sites else {},
+    )
+
+
+def _headers(sheet: Sheet, names: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(header for name in names if (header := sheet.find(name)))
+
+
+def _agreed_headers(sheet: Sheet, description: DataDescription) -> tuple[str, ...]:
+    if description.form != "table":
+        raise UsageError(f"{sheet.name} is a table, but this run's data is {description.form}")
+    names = tuple(column.name for column in description.columns)
+    if absent := [name for name in names if sheet.find(name) is None]:
+        raise UsageError(
+            f"{sheet.name} has no column {listed(absent)}, which this run's model takes; add or rename it "
+            f"(its columns are {listed(sheet.columns)})"
+        )
+    return _headers(sheet, names)
+
+
+def _label_header(sheet: Sheet, reading: Reading) -> str:
+    found = _headers(sheet, (reading.label,) if reading.label else LABEL_NAMES)
+    if found[-1:] == (sheet.find("y"),) and not reading.label and (len(found) > 1 or sheet.find("x")):
+        found = found[:-1]  # Then it is a coordinate.
+    if len(found) == 1:
+        return found[0]
+    problem = f"has no label column {reading.label!r}" if reading.label else "does not show which column is the label"
+    raise UsageError(f"{sheet.name} {problem}; set data.label to one of its headers: {listed(sheet.columns, 30)}")
+
+
+def _labels(sheet: Sheet, header: str, request: Request) -> Labels:
+    classes = request.agreed.classes if request.agreed else request.reading.classes
+    literal = set(map(key_of, classes)) & set(NO_VALUE)
+    if literal:
+        return sheet.words(header, literal)
+    try:
+        labels = sheet.values(header)
+    except MixedColumnError as error:
+        if not request.classifying:
+            problem = str(error).rpartition(";")[0]
+            raise UsageError(f"{problem}; correct it, or set task: classification if these are classes") from None
+        return sheet.words(header)
+    if isinstance(labels, Text) and not request.classifying:
+        suspects.check_text_labels(sheet, header, labels)
+    return labels
+
+
+def _as_numbers(sheet: Sheet, header: str, values: Labels) -> Array:
+    if isinstance(values, Text):
+        raise sheet.error(int((values.codes >= 0).argmax()), header, "is not a number, as it must be here; correct it")
+    return values
+
+
+def _usable_rows(
+    sheet: Sheet, reading: Reading, inputs: dict[str, Labels], essential: dict[str, Labels], notes: list[str]
+) -> Array:
+    """Adds what it dropped or filled to `notes`."""
+    dropped, filled = np.zeros(len(sheet), bool), 0
+    for header, values in (essential | inputs).items():
+        empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
+        if not (count := int(empty.sum())):
+            continue
+        if reading.missing == "drop" and count < len(sheet):
+            dropped |= empty
+        elif reading.missing == "mean" and header not in essential:
+            filled += count
+        else:
+            row = int(empty.argmax())
+            fix = "set data.missing to drop (the row)"
+            if header not in essential:
+                fix = "add the column to data.ignore" + (f", or {fix} or mean" if count < len(sheet) else "")
+            if isinstance(values, Text) and sheet.cell(row, header):
+                fix += f". If it is a real value, use data.{'classes' if header in essential else 'categorical'}"
+            raise sheet.error(row, header, f"has no value ({count:,} in this column); fill it in, or {fix}")
+    if dropped.all():
+        raise UsageError(f"{sheet.name}: every row has an empty cell, so data.missing: drop leaves none; use mean")
+    if dropped.any():
+        notes.append(f"{sheet.name}: dropped {dropped.sum():,} of {len(sheet):,} rows for empty cells")
+    if filled:
+        notes.append(f"{sheet.name}: filled {filled:,} empty {'cell' if filled == 1 else 'cells'}")
+    return np.flatnonzero(~dropped)
