@@ -36,7 +36,9 @@ def deal(partition: Partition, labels: Array, nodes: int, rng: np.random.Generat
 
 
 def _equal_sizes(count: int, parts: int) -> Array:
-    return np.where(np.arange(parts) < count % parts, count // parts + 1, count // parts)
+    sizes = np.full(parts, count // parts)
+    sizes[: count % parts] += 1
+    return sizes
 
 
 def _sizes_in_proportion(count: int, shares: Array) -> Array:

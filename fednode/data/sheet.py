@@ -171,7 +171,7 @@ def make_sheet(
         cells = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
         if not header and _blank(cells).all():
             continue
-        header = header[:MAX_WORD] or f"column {number}"
+        header = header[:MAX_WORD] or f"unnamed {number}"
         if (earlier := numbers.setdefault(key_of(header), number)) != number:
             raise UsageError(f"{name}: columns {earlier} and {number} are both headed {header!r}; rename one")
         columns[header] = cells

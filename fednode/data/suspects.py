@@ -8,7 +8,7 @@ from fednode.data.sheet import Sheet
 from fednode.data.words import Text, key_of
 from fednode.wire.layout import Array
 
-_ID_NAME = r"(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row([ _.-]?(no|num|number))?|#|n[or]\.?|unnamed: ?\d+"
+_ID_NAME = r"(.*[ _.-])?(id|uuid|guid)|id[ _.-].*|index|idx|row([ _.-]?(no|num|number))?|#|n[or]\.?|unnamed:? ?\d+"
 _TIME_NAME = r"(.*[ _.-])?(time|timestamp|date|datetime|epoch|ts|t)([ _.-].*)?"
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b.*|\d{1,2}:\d\d(:\d\d.*| ?[ap]m)?|\d\d?[ -][a-z]{3,9}[ -]\d{2,4}\b.*|[a-z]{3,9}\.? \d\d?, \d{4}\b.*"  # noqa: E501
 _AMOUNT = r"[-(]?[$€£¥₹] ?-?[\d.,' ]+\)?|-?[\d.,' ]+ ?[%$€£¥₹]|\([\d.,]+\)|['=\"]+-?[\d.,]+\"?"
