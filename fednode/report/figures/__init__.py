@@ -1,0 +1,1 @@
+"""Each figure, defined once for the page, the report and notebooks."""

@@ -1,0 +1,59 @@
+"""Sorts runs into groups that differ only in their seeds, and labels each by the settings that set it apart."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fednode.report.attendance import short
+from fednode.report.story import Story
+from fednode.schemas.sharing import is_local
+
+_WITHOUT_EFFECT = ("seed", "name", "data.path")
+
+
+@dataclass
+class Group:
+    label: str
+    settings: dict[str, str]
+    """Those in which the groups differ."""
+    stories: list[Story]
+
+
+def group_runs(stories: Sequence[Story]) -> list[Group]:
+    def identity(story: Story) -> str:
+        return json.dumps({key: value for key, value in story.settings.items() if key not in _WITHOUT_EFFECT})
+
+    seeded = Counter((identity(story), str(story.settings.get("seed"))) for story in stories)
+    # Runs with the same settings and the same seed differ in something unrecorded, such as a user's code.
+    repeated = {settings for (settings, _), times in seeded.items() if times > 1}
+    members: defaultdict[tuple[str, int], list[Story]] = defaultdict(list)
+    for number, story in enumerate(stories):
+        members[identity(story), number if identity(story) in repeated else -1].append(story)
+    settings = [json.loads(text) for text, _ in members]
+    differing = [
+        key
+        for key in dict.fromkeys(key for one in settings for key in one)
+        # A key that only some kinds have says nothing new, unless those differ in it.
+        if any(key in one and one[key] != next(first[key] for first in settings if key in first) for one in settings)
+        or (any(key not in one for one in settings) and f"{key.rpartition('.')[0]}.kind" not in settings[0])
+    ]
+    groups: list[Group] = []
+    labels: Counter[str] = Counter()
+    for ((_, number), runs), own in zip(members.items(), settings, strict=True):
+        shown = {key.removesuffix(".kind"): _text(key, own[key]) for key in differing if key in own}
+        if number >= 0:
+            shown["run"] = runs[0].name
+        label = short(", ".join(f"{key}={value}" for key, value in shown.items()) or runs[0].name, 160)
+        labels[label] += 1
+        groups.append(Group(label + (f" ({labels[label]})" if labels[label] > 1 else ""), shown, runs))
+    return groups
+
+
+def _text(key: str, value: Any) -> str:
+    if is_local(key, value):
+        value = value.replace("\\", "/").rpartition("/")[2]
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return short(value if isinstance(value, str) else json.dumps(value).replace('"', ""), 80)

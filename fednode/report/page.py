@@ -1,0 +1,50 @@
+"""The one HTML page, which is a report when it carries its state, and a dashboard when it is sent it."""
+
+import html
+from base64 import b64encode
+from collections.abc import Iterable
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
+from string import Template
+from typing import Any
+
+from pydantic_core import to_json
+
+from fednode.report.figures.catalogue import figures_of
+from fednode.report.figures.figure import Figure
+from fednode.report.story import Story
+
+STATIC = Path(__file__).parent / "static"
+_SCRIPTS = ("dom.js", "charts.js", "grid.js", "page.js")
+
+
+def cards(figures: Iterable[Figure]) -> list[dict[str, Any]]:
+    return [{"name": one.name, "title": one.title, "note": one.note, "spec": one.spec()} for one in figures]
+
+
+def cards_of(story: Story) -> list[dict[str, Any]]:
+    return cards(figures_of(story))
+
+
+@cache
+def _scripts() -> tuple[str, str]:
+    import vl_convert
+
+    own = "\n".join((STATIC / name).read_text(encoding="utf-8") for name in _SCRIPTS)
+    return vl_convert.javascript_bundle(), f'(() => {{"use strict";\n{own}}})();'  # type: ignore[call-arg]
+
+
+def page_html(title: str, state: dict[str, Any] | None = None) -> str:
+    """Its policy lets only its own two scripts run, and lets it fetch from nowhere but a dashboard's server."""
+    libraries, script = _scripts()
+    hashes = " ".join(f"'sha256-{b64encode(sha256(text.encode()).digest()).decode()}'" for text in (libraries, script))
+    policy = f"default-src 'none'; script-src {hashes}; style-src 'unsafe-inline'; img-src data:; base-uri 'none'"
+    return Template((STATIC / "page.html").read_text(encoding="utf-8")).substitute(
+        policy=policy if state else f"{policy}; connect-src 'self'",
+        title=html.escape(title),
+        style=(STATIC / "page.css").read_text(encoding="utf-8"),
+        state=to_json(state, inf_nan_mode="null").decode().replace("<", "\\u003c"),
+        libraries=libraries,
+        script=script,
+    )
