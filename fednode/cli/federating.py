@@ -1,64 +1,78 @@
 """The commands that run a federation, or look at one."""
 
+import sys
 from collections.abc import Callable
+from dataclasses import replace
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from fednode.cli.options import BrokerUrl, Out, Overrides, Resume, Source
+from fednode.cli.options import Dashboard, Out, Overrides, Resume, Source, Tensorboard, connecting
+from fednode.errors import UsageError
 
 if TYPE_CHECKING:
     from fednode.launch.request import Request
+    from fednode.mqtt.address import Access
     from fednode.runs.recorder import Ending
 
+Start = Callable[["Request"], "Ending"]
 
-def _launch(
-    start: Callable[["Request"], "Ending"],
-    source: str | None,
-    overrides: list[str] | None,
-    out: Path | None,
-    resume: bool,
-    data: Path | None = None,
-) -> None:
-    from fednode.display import Display
+
+class Baseline(StrEnum):
+    pooled = "pooled"
+    alone = "alone"
+
+
+def _request(source: str | None, overrides: list[str] | None, access: "Access | None", **fields: Any) -> "Request":
     from fednode.launch.request import Request
-    from fednode.mqtt.broker_guard import allow_many_connections
     from fednode.runs.config_file import parse_override
-    from fednode.supplied import Supplied
+
+    layers = [parse_override(text) for text in overrides or ()]
+    given = {name: value for name, value in fields.items() if value}
+    return Request(source, access.layers(source, layers) if access else layers, **given)
+
+
+def _show(start: Start, request: "Request") -> "Ending":
+    from fednode.display import Display
+    from fednode.mqtt.broker_guard import allow_many_connections
 
     allow_many_connections()
-    layers = [parse_override(text) for text in overrides or ()]
     with Display() as display:
-        ending = start(Request(source, layers, out, resume, Supplied(device_data=data), display))
+        ending = start(replace(request, watcher=display))
         display.on_ending(ending)
+    return ending
+
+
+def _launch(start: Start, request: "Request") -> None:
+    ending = _show(start, request)
     if ending.error:
         raise ending.error
     if ending.summary.status == "interrupted":
         raise Exit(130)
 
 
+@connecting
 def run(
     config: Source = None,
-    broker: Annotated[str | None, Option(metavar="URL", help="Use this broker instead of a private Mosquitto.")] = None,
     overrides: Overrides = None,
     out: Out = None,
     resume: Resume = False,
     processes: Annotated[
         int | None, Option(min=1, metavar="N", help="Processes for the nodes. [default: one a core]")
     ] = None,
+    dashboard: Dashboard = False,
+    tensorboard: Tensorboard = False,
+    access: "Access | None" = None,
 ) -> None:
-    """Run a whole federation on this machine, over MQTT."""
+    """Run a whole federation on this machine, over MQTT: on a private Mosquitto, or on --broker."""
     from fednode.launch import start
-    from fednode.mqtt.address import Broker
 
-    _launch(
-        lambda request: start.run(request, Broker.parse(broker) if broker else None, processes),
-        config,
-        overrides,
-        out,
-        resume,
-    )
+    if access and access.identity:
+        raise UsageError("--credentials are for one role, and `run` plays them all; use `coordinator` and `join`")
+    request = _request(config, overrides, None, out=out, resume=resume, dashboard=dashboard, tensorboard=tensorboard)
+    _launch(lambda request: start.run(request, access.broker if access else None, processes), request)
 
 
 def simulate(
@@ -69,50 +83,84 @@ def simulate(
     replay: Annotated[
         list[Path] | None, Option(metavar="RUN", help="Repeat who took part in a run. Give each joined peer's folder.")
     ] = None,
+    baseline: Annotated[
+        Baseline | None, Option(help="Train without federating, to compare: on all the data, or each node alone.")
+    ] = None,
+    dashboard: Dashboard = False,
+    tensorboard: Tensorboard = False,
 ) -> None:
     """Run the same federation in one program, on a virtual clock."""
     from fednode.launch import start
 
-    _launch(lambda request: start.simulate(request, replay or ()), config, overrides, out, resume)
+    overrides = [*(overrides or ()), *([f"baseline={baseline}"] if baseline else ())]
+    request = _request(config, overrides, None, out=out, resume=resume, dashboard=dashboard, tensorboard=tensorboard)
+    _launch(lambda request: start.simulate(request, replay or ()), request)
 
 
+@connecting
 def coordinator(
+    access: "Access",
     config: Annotated[str, Argument(metavar="CONFIG", help="A YAML, JSON or TOML file, or a bundled example's name.")],
-    broker: BrokerUrl,
     overrides: Overrides = None,
     out: Out = None,
     resume: Resume = False,
 ) -> None:
     """Coordinate devices that join."""
     from fednode.launch import start
-    from fednode.mqtt.address import Broker
 
-    _launch(lambda request: start.coordinate(request, Broker.parse(broker)), config, overrides, out, resume)
+    access.require("coordinator")
+    request = _request(config, overrides, access, out=out, resume=resume)
+    _launch(lambda request: start.coordinate(request, access.broker), request)
 
 
+@connecting
 def join(
-    broker: BrokerUrl,
-    node: Annotated[str, Option(metavar="ID", help="This device's id, or several, such as 0-249.")],
+    access: "Access",
     config: Source = None,
+    node: Annotated[
+        str | None,
+        Option(metavar="ID", help="This device's id, or several, such as 0-249. [default: the credentials']"),
+    ] = None,
     data: Annotated[
         Path | None, Option(metavar="PATH", help="This device's own data, under data.source: nodes.")
     ] = None,
     overrides: Overrides = None,
     out: Out = None,
     resume: Resume = False,
+    stay: Annotated[
+        bool, Option("--stay", help="Stay up for the next run, for ever. Each gets a numbered folder under --out.")
+    ] = False,
 ) -> None:
     """Take part as a device. Without CONFIG, the plan comes from the coordinator."""
     from fednode.launch import start
-    from fednode.mqtt.address import Broker
+    from fednode.supplied import Supplied
 
-    _launch(lambda request: start.join(request, Broker.parse(broker), node), config, overrides, out, resume, data)
+    nodes = access.choose_nodes(node)
+    # Credentials rule out a mistyped address, so a silent broker is one that has yet to come up.
+    broker = replace(access.broker, patient=stay or access.identity is not None)
+    request = _request(config, overrides, access, out=out, resume=resume, supplied=Supplied(device_data=data))
+    if stay:
+        _stay(lambda request: start.join(request, broker, nodes), request, out or Path("runs", f"node-{nodes[0]}"))
+    else:
+        _launch(lambda request: start.join(request, broker, nodes), request)
 
 
-def status(
-    broker: BrokerUrl,
-    name: Annotated[str | None, Option(help="Only this federation.")] = None,
-) -> None:
+def _stay(start: Start, request: "Request", folder: Path) -> None:
+    from fednode.display import printable
+    from fednode.mqtt.staying import stay
+
+    if replace(request, out=folder, resume=True).resolve()[0].mode == "decentralized":
+        raise UsageError("--stay waits for a coordinator's next run, and peers have none; remove it")
+    stay(
+        lambda path: _show(start, replace(request, out=path, resume=True)),
+        folder,
+        lambda text: print(printable(text), file=sys.stderr),
+    )
+
+
+@connecting
+def status(access: "Access", name: Annotated[str | None, Option(help="Only this federation.")] = None) -> None:
     """Show who is online, in which round, and whom the round waits for."""
     from fednode.cli.status_table import show_status
 
-    show_status(broker, name)
+    show_status(access, name)

@@ -2,20 +2,23 @@
 
 from fednode.display import printable
 from fednode.errors import UsageError, name_some
-from fednode.mqtt.address import Broker
+from fednode.mqtt.address import Access
 from fednode.mqtt.status import Sighting, Survey
 from fednode.schemas.base import COORDINATOR, check_name
 from fednode.schemas.messages import Progress, Status
 
 
-def show_status(url: str, federation: str | None) -> None:
-    broker = Broker.parse(url)
+def show_status(access: Access, federation: str | None) -> None:
+    access.check_federation(federation)
+    broker, federation = access.broker, federation or access.federation
     try:
         found = Survey(broker, federation and check_name(federation)).take()
     except ValueError as error:
         raise UsageError(f"--name: {error}") from None
     if not found:
         print(f"No federation{f' named {federation}' if federation else ''} has been seen at {broker}.")
+        if broker.username and not access.identity:
+            print(f"If one is running, the access rules likely lack: topic read fednode/{federation or '+'}/+/status")
     for name, seen in sorted(found.items()):
         statuses = {node: sighting.status for node, sighting in seen.items() if sighting.status}
         nodes = sorted(statuses, key=lambda node: (node != COORDINATOR, len(node), node))

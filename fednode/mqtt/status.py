@@ -1,7 +1,7 @@
 """Reads what a federation has left on its status boards, without taking part in it."""
 
 import asyncio
-import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from fednode.errors import FednodeError
@@ -24,13 +24,11 @@ class Sighting:
 
 
 class Survey:
-    def __init__(self, broker: Broker, federation: str | None) -> None:
+    def __init__(self, broker: Broker, federation: str | None, notify: Callable[[str], None] = lambda _: None) -> None:
         self._topics = Topics(federation or "+")
         self._loop = asyncio.SelectorEventLoop()
         self._dialler = Worker("connecting", self._loop)
-        self._connection = Connection(
-            broker, f"fednode-status-{secrets.token_hex(6)}", self._loop, self._dialler, lambda _: None
-        )
+        self._connection = Connection(broker, "fednode-status", self._loop, self._dialler, notify)
         self._seen: dict[str, dict[str, Sighting]] = {}
         self._error: FednodeError | None = None
         self._timer: asyncio.TimerHandle | None = None
