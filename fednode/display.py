@@ -27,6 +27,7 @@ _REASONS = {
     "error": "raised an error",
     "invalid": "sent an invalid update",
     "surplus": "was not needed",
+    "stale": "sent an update that was too stale",
     "out_of_step": "is in a later round",
     "finished": "has finished",
 }
@@ -137,6 +138,7 @@ class Display(Watcher):
         parts = [
             f"round {round_:>{len(str(self._rounds))}}/{self._rounds}",
             scores_text(scores or {"train loss": row["train_loss"]}, row["accuracy_std"]),
+            f"epsilon {row['epsilon']:.3g}" if row.get("epsilon") else "",
             f"{row['aggregated']}/{row['selected']} nodes",
             f"{size_text(row['bytes_up'] or 0)} up, {size_text(row['bytes_down'] or 0)} down",
             time_text(row["seconds"] or 0) + (f" ({time_text(row[VIRTUAL] or 0)} virtual)" if VIRTUAL in row else ""),

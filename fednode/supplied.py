@@ -16,6 +16,8 @@ class Supplied:
     """A Dataset, an `(x, y)` pair or a DataFrame to split; or a list or dict of them, one for each node."""
     test: Any = None
     learner: Callable[[str | None], Any] | None = None
+    algorithm: Any = None
+    """A subclass of `fednode.Algorithm`."""
     loss: Callable[..., Any] | None = None
     metrics: Mapping[str, Callable[..., Any]] | None = None
     device_data: Path | Any = None

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fednode.algorithms.topology import Graph
-from fednode.schemas.config import Config
+from fednode.schemas.config import Codec, Config
 
 LARGEST_DENSE = 1000
 
@@ -29,6 +29,11 @@ def mixing_weights(config: Config, graph: Graph, node: str, examples: Mapping[st
             for other in others
         }
     return {node: 1 - sum(shares.values()), **shares}
+
+
+def consensus_step(codec: Codec) -> float:
+    """CHOCO-SGD's gamma. The further the copies lag behind the weights, the less a peer may move on their word."""
+    return min(1, 0.25 + 1.5 * codec.fraction) if codec.kind == "topk" else 1
 
 
 def spectral_gap(config: Config, graph: Graph, examples: Mapping[str, int]) -> float | None:

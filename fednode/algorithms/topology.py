@@ -6,13 +6,25 @@ from functools import lru_cache
 from itertools import combinations, count
 
 from fednode.errors import UsageError
-from fednode.schemas.config import Topology
+from fednode.schemas.config import Config, Topology
 from fednode.seeds import derive
 
 Graph = dict[str, tuple[str, ...]]
 """Each node's neighbours. Both are in node order."""
 
 MOST_EDGES = 2_000_000
+
+
+def graph_of(config: Config) -> Graph:
+    """Every peer that each peer may exchange with, in any round."""
+    if config.baseline == "alone":
+        return dict.fromkeys(config.node_ids, ())
+    topology = Topology(kind="full") if config.algorithm.kind == "allreduce" else config.topology
+    return build_graph(topology, config.node_ids, config.seed)
+
+
+def exponential_hops(size: int) -> list[int]:
+    return [2**power for power in range((size - 1).bit_length())] or [0]
 
 
 @lru_cache(maxsize=2)
@@ -48,6 +60,8 @@ def _edges(topology: Topology, nodes: Sequence[str], seed: int) -> Iterable[tupl
         case "star":
             hub = find(topology.hub or nodes[0])
             return ((hub, index) for index in range(size))
+        case "exponential":
+            return ((index, (index + hop) % size) for hop in exponential_hops(size) for index in range(size))
         case "torus":
             return _torus(size, topology.rows)
         case "random-regular":

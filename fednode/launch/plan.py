@@ -1,8 +1,11 @@
 """The lines that say what a run is about to do."""
 
+from pathlib import Path
+
 from fednode.algorithms.mixing import spectral_gap
+from fednode.algorithms.privacy import Mechanism
 from fednode.algorithms.sampling import cohort_size
-from fednode.algorithms.topology import build_graph
+from fednode.algorithms.topology import graph_of
 from fednode.errors import UsageError
 from fednode.jobs import Engine
 from fednode.schemas.config import Config
@@ -11,7 +14,7 @@ from fednode.schemas.sharing import flatten
 
 def check_graph(config: Config) -> None:
     if config.mode == "decentralized":
-        graph = build_graph(config.topology, config.node_ids, config.seed)
+        graph = graph_of(config)
         node = min(graph, key=lambda node: len(graph[node]))
         if config.round.min_nodes > len(graph[node]) + 1:
             raise UsageError(
@@ -20,10 +23,14 @@ def check_graph(config: Config) -> None:
             )
 
 
-def describe(config: Config, engine: Engine, *, simulated: bool) -> dict[str, str]:
+def describe(config: Config, engine: Engine, *, simulated: bool, leading: bool) -> dict[str, str]:
     nodes = "any nodes that join" if config.nodes == "open" else f"{len(config.node_ids):,} nodes"
-    lines = {"federation": f"{config.name}: {config.mode}, {config.algorithm.kind}, {nodes}, {config.rounds:,} rounds"}
-    if config.mode == "decentralized":
+    lines = {
+        "federation": (
+            f"{config.name}: {config.mode}, {Path(config.algorithm.kind).name}, {nodes}, {config.rounds:,} rounds"
+        )
+    }
+    if config.mode == "decentralized" and not config.baseline:
         lines["topology"] = _topology(config, engine)
     elif config.round.fraction < 1 and config.node_ids:
         lines["federation"] += (
@@ -34,13 +41,29 @@ def describe(config: Config, engine: Engine, *, simulated: bool) -> dict[str, st
         lines["faults"] = ", ".join(
             f"{len(value)} {key}" if isinstance(value, list) else f"{key} {value}" for key, value in faults.items()
         )
+    if not config.codec.exact:
+        lines["codec"] = ", ".join(f"{key} {value}" for key, value in config.codec.model_dump().items()).removeprefix(
+            "kind "
+        )
+    if privacy := config.privacy:
+        lines["privacy"] = f"clipping to {privacy.clip:g} and noise, on the {privacy.where}"
+        if leading:  # The accountant needs torch, which a device may not have.
+            mechanism = Mechanism(config)
+            budget = f"epsilon {mechanism.epsilon(config.rounds):.3g} at delta {privacy.delta:g} by the last round"
+            lines["privacy"] += f": multiplier {mechanism.noise:.3g}, {budget}"
+    if config.baseline:
+        lines["baseline"] = f"{config.baseline}: only the data, the model and the training settings apply"
     if config.fleet and not simulated:
         lines["fleet"] = "not applied: it describes simulated hardware, and this run has real hardware"
     return lines
 
 
 def _topology(config: Config, engine: Engine) -> str:
-    graph = build_graph(config.topology, config.node_ids, config.seed)
+    graph = graph_of(config)
+    if config.algorithm.kind == "allreduce":
+        return "a ring of whoever is there"
+    if config.algorithm.kind.endswith("gossip") or config.topology.kind == "exponential":
+        return f"{config.topology.kind}, one partner a round"
     known = {node: count for node in graph if (count := engine.examples(node))}
     if config.weighting == "examples" and len(known) < len(graph):
         return config.topology.kind

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from fednode.algorithms.catalog import build_algorithm
 from fednode.errors import UsageError, name_some
 from fednode.runs.config_file import build_config, read_layer
 from fednode.runs.folder import CONFIG, SUMMARY, check_unclaimed, default_path
@@ -25,6 +26,10 @@ class Request:
     resume: bool = False
     supplied: Supplied = field(default_factory=Supplied)
     watcher: Watcher = field(default_factory=Watcher)
+    dashboard: bool = False
+    tensorboard: bool = False
+    shared_machine: bool = False
+    """This is one of many runs in a row, beside others: keep to one core, and keep the data loaded."""
 
     def resolve(self, suffix: str = "", *, example: bool = False) -> tuple[Config, Path]:
         """Without a source, a resumed run has its folder's configuration, and with `example` a new one has digits."""
@@ -46,7 +51,7 @@ class Request:
         return read_layer(DEFAULT_EXAMPLE) if example and not own else {}
 
 
-def settle(config: Config, supplied: Supplied) -> Config:
+def settle(config: Config, supplied: Supplied, *, simulated: bool = False) -> Config:
     """Fills in the nodes where the data decides them, and refuses what cannot work."""
     if not config.learner:
         from fednode.data.load import roster_of
@@ -59,5 +64,6 @@ def settle(config: Config, supplied: Supplied) -> Config:
                     "is not what `nodes` says; remove that key"
                 )
             config = config.model_copy(update={"nodes": roster})
-    check_combination(config)
+    check_combination(config, simulated=simulated)
+    build_algorithm(config, supplied.algorithm)
     return config

@@ -2,30 +2,29 @@
 
 import secrets
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from pydantic import TypeAdapter, ValidationError
 
 from fednode.errors import RunError, UsageError, name_some
 from fednode.jobs import Engine
-from fednode.launch.plan import check_graph, describe
+from fednode.launch.baselines import as_played
+from fednode.launch.plan import check_graph
 from fednode.launch.request import Request, settle
+from fednode.launch.session import Session
 from fednode.learning.workshop import LocalWorkshop, check_device_data
 from fednode.mqtt.address import Broker
 from fednode.roles.cast import Cast
-from fednode.runs.folder import CONFIG, EVENTS, RunFolder, read_summary
+from fednode.runs.folder import CONFIG, EVENTS, read_summary
 from fednode.runs.journal import read_records
-from fednode.runs.recorder import Ending, Recorder
+from fednode.runs.recorder import Ending
 from fednode.schemas.base import COORDINATOR, explain
-from fednode.schemas.conditions import NodeIds
+from fednode.schemas.conditions import Faults, NodeIds
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
-from fednode.schemas.records import RunSummary
 from fednode.schemas.sharing import Tree
-from fednode.sim.fleet import Fleet
 from fednode.sim.recorded import RecordedWorld
 from fednode.sim.replay import ReplayCast, Script
 
@@ -34,24 +33,28 @@ def simulate(request: Request, replay: Sequence[Path] = ()) -> Ending:
     if replay:
         for folder in replay:
             read_summary(folder)
-        # The record stands in for all that made nodes miss a round.
-        plain: Tree = {"faults": None, "fleet": [], "engine": "sequential", "round": {"deadline": 1e9}}
+        plain: Tree = {"fleet": [], "engine": "sequential", "round": {"deadline": 1e9}}
         request = replace(request, source=request.source or replay[0] / CONFIG, overrides=[plain, *request.overrides])
-    config, path = _whole_federation(request, "-replay" if replay else "")
-    script = (
-        Script(config, (record for folder in replay for record in read_records(folder / EVENTS))) if replay else None
-    )
-    if script:
-        config = config.model_copy(update={"rounds": min(config.rounds, script.rounds)})
-    with closing(LocalWorkshop(config, request.supplied, None, simulated=True)) as workshop:
-        engine = _first_engine(config, workshop)
-        recorder = _open(request, path, config, "simulated", "all", _leaders(config, config.node_ids))
+    config, path = _whole_federation(request, "-replay" if replay else "", simulated=True)
+    script = None
+    if replay:
+        config = config.model_copy(update={"faults": Faults.model_validate(Script.attacks_only(config.faults))})
+        script = Script(config, (record for folder in replay for record in read_records(folder / EVENTS)))
+    played = as_played(config)
+    if script and script.rounds < config.rounds:
+        config = played = script.shortened(config)
+    with Session(request) as session:
+        workshop = LocalWorkshop(config, request.supplied, None, simulated=True, shared_machine=request.shared_machine)
+        session.enter_context(closing(workshop))
+        engine = _first_engine(played, workshop)
+        recorder = session.open(path, config, "simulated", "all", _leaders(played))
         saved, instance = recorder.folder.checkpoints, secrets.token_hex(6)
-        cast = ReplayCast(config, saved, instance, script) if script else Cast(config, saved, instance)
-        recorder.summary.bytes_measured = linked = Fleet(config, cast.faults).has_links
+        cast = ReplayCast(played, saved, instance, script) if script else Cast(played, saved, instance)
+        world = RecordedWorld(cast, workshop, recorder)
+        recorder.summary.bytes_measured = linked = world.fleet.has_links
         how = "with its links" if linked else "with no links modelled, so bytes are blob sizes and not measured"
-        _show_plan(recorder, config, engine, f"simulated, {how}", simulated=True)
-        return RecordedWorld(cast, workshop, recorder).play()
+        session.introduce(played, workshop, engine, f"simulated, {how}")
+        return world.play()
 
 
 def run(request: Request, broker: Broker | None = None, processes: int | None = None) -> Ending:
@@ -65,17 +68,18 @@ def run(request: Request, broker: Broker | None = None, processes: int | None = 
         return simulate(request)
     config, path = _whole_federation(request)
     processes = min(processes or max(1, core_count() // config.train.threads), len(config.node_ids))
-    with ExitStack() as stack:
-        workshop = stack.enter_context(closing(LocalWorkshop(config, request.supplied, None)))
+    with Session(request) as session:
+        workshop = session.enter_context(closing(LocalWorkshop(config, request.supplied, None)))
         engine, guard = _first_engine(config, workshop), None
         if broker is None:
-            broker, guard = stack.enter_context(private_broker(str(mosquitto)))
-        recorder = _open(request, path, config, "mqtt", "all", _leaders(config, config.node_ids))
-        cast = _cast(config, recorder)
-        crew = stack.enter_context(closing(Crew(broker, cast, workshop, recorder, processes)))
+            broker, guard = session.enter_context(private_broker(str(mosquitto)))
+        recorder = session.open(path, config, "mqtt", "all", _leaders(config))
         where = f"{'a private Mosquitto at ' if guard else ''}{broker}, with the nodes in {processes} process(es)"
-        _show_plan(recorder, config, engine, where)
+        cast, overview = session.cast(config), session.overview(config, workshop)
+        crew = session.enter_context(closing(Crew(broker, cast, workshop, recorder, overview, processes)))
+        session.introduce(config, workshop, engine, where)  # After the fork, as it may start threads.
         station = Station(broker, cast, [COORDINATOR] if config.mode == "horizontal" else [], workshop, recorder)
+        station.overview = overview
         crew.report_to(station)
         if guard:
             station.fail_if(
@@ -93,10 +97,11 @@ def coordinate(request: Request, broker: Broker) -> Ending:
     config = settle(config, request.supplied)
     if config.mode != "horizontal":
         raise UsageError("a decentralized federation has no coordinator; start each peer with: fednode join CONFIG")
-    recorder = _open(request, path, config, "mqtt", COORDINATOR, [COORDINATOR])
-    return _attend(
-        broker, _cast(config, recorder), [COORDINATOR], LocalWorkshop(config, request.supplied, ()), recorder
-    )
+    with Session(request) as session:
+        session.open(path, config, "mqtt", COORDINATOR, [COORDINATOR])
+        return _attend(
+            session, broker, session.cast(config), [COORDINATOR], LocalWorkshop(config, request.supplied, ())
+        )
 
 
 def join(request: Request, broker: Broker, ids: str | int | Sequence[str | int]) -> Ending:
@@ -122,13 +127,14 @@ def join(request: Request, broker: Broker, ids: str | int | Sequence[str | int])
 
         config = config.model_copy(update={"name": find_federation(broker, request.watcher)})
         path = request.out or replace(request, overrides=[{"name": config.name}]).resolve(f"-node-{nodes[0]}")[1]
-    recorder = _open(request, path, config if peers else None, "mqtt", ",".join(nodes), nodes if peers else ())
-    return _attend(
-        broker, _cast(config, recorder, joined=True), nodes, LocalWorkshop(config, request.supplied, nodes), recorder
-    )
+    with Session(request) as session:
+        session.open(path, config if peers else None, "mqtt", ",".join(nodes), nodes if peers else ())
+        return _attend(
+            session, broker, session.cast(config, joined=True), nodes, LocalWorkshop(config, request.supplied, nodes)
+        )
 
 
-def _attend(broker: Broker, cast: Cast, nodes: Sequence[str], workshop: LocalWorkshop, recorder: Recorder) -> Ending:
+def _attend(session: Session, broker: Broker, cast: Cast, nodes: Sequence[str], workshop: LocalWorkshop) -> Ending:
     from fednode.mqtt.station import Station
 
     shown: list[Config] = []
@@ -136,19 +142,18 @@ def _attend(broker: Broker, cast: Cast, nodes: Sequence[str], workshop: LocalWor
     def on_engine(config: Config, engine: Engine) -> None:
         if config not in shown:
             shown.append(config)
-            recorder.folder.write_config(config)
+            session.recorder.folder.write_config(config)
             who = "the coordinator" if nodes[0] == COORDINATOR else f"node {name_some(nodes)}"
-            _show_plan(recorder, config, engine, f"{broker}, as {who}")
+            station.overview = session.introduce(config, workshop, engine, f"{broker}, as {who}")
 
-    station = Station(broker, cast, nodes, workshop, recorder)
+    station = Station(broker, cast, nodes, session.enter_context(closing(workshop)), session.recorder)
     station.on_engine = on_engine
-    with closing(workshop):
-        station.run()
+    station.run()
     outcomes = {node: station.outcomes[node] for node in nodes if node in station.outcomes}
-    return recorder.close(outcomes, station.failure, interrupted=station.interrupted)
+    return session.recorder.close(outcomes, station.failure, interrupted=station.interrupted)
 
 
-def _whole_federation(request: Request, suffix: str = "") -> tuple[Config, Path]:
+def _whole_federation(request: Request, suffix: str = "", *, simulated: bool = False) -> tuple[Config, Path]:
     config, path = request.resolve(suffix, example=True)
     if config.nodes == "open" or config.data.source == ON_NODES:
         key = "nodes: open" if config.nodes == "open" else "data.source: nodes"
@@ -156,7 +161,7 @@ def _whole_federation(request: Request, suffix: str = "") -> tuple[Config, Path]
             f"{key} is for devices that join one by one, with `fednode coordinator` and `fednode join`. "
             "On one machine, give a node count, or a folder with a file for each node as data.source"
         )
-    config = settle(config, request.supplied)
+    config = settle(config, request.supplied, simulated=simulated)
     check_graph(config)
     return config, path
 
@@ -169,30 +174,5 @@ def _first_engine(config: Config, workshop: LocalWorkshop) -> Engine:
     return engine
 
 
-def _leaders(config: Config, nodes: Sequence[str]) -> Sequence[str]:
-    return [COORDINATOR] if config.mode == "horizontal" else nodes
-
-
-def _open(
-    request: Request,
-    path: Path,
-    config: Config | None,
-    transport: Literal["mqtt", "simulated"],
-    hosts: str,
-    leaders: Sequence[str],
-) -> Recorder:
-    summary = RunSummary(status="running", transport=transport, hosts=hosts)
-    return Recorder(RunFolder(path, summary, config, resume=request.resume), summary, leaders, request.watcher)
-
-
-def _cast(config: Config, recorder: Recorder, *, joined: bool = False) -> Cast:
-    cast = Cast(config, recorder.folder.checkpoints, secrets.token_hex(6), joined=joined)
-    recorder.folder.checkpoints.clear()
-    return cast
-
-
-def _show_plan(recorder: Recorder, config: Config, engine: Engine, where: str, *, simulated: bool = False) -> None:
-    lines = describe(config, engine, simulated=simulated) | {"transport": where}
-    if recorder.round:
-        lines["resuming"] = f"after round {recorder.round}"
-    recorder.watcher.on_plan(config, lines, recorder.round)
+def _leaders(config: Config) -> Sequence[str]:
+    return [COORDINATOR] if config.mode == "horizontal" else config.node_ids

@@ -15,6 +15,6 @@ def as_array(value: Any) -> Array:
         return np.asarray(value)
     tensor = value.detach().cpu()
     if tensor.dtype == torch.bfloat16:
-        bits: Array = np.asarray(tensor.view(torch.int16))
-        return bits.view(BFLOAT16)
+        values: Array = np.asarray(tensor.view(torch.int16)).view(BFLOAT16)
+        return values
     return np.asarray(tensor.resolve_conj())

@@ -4,9 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from fednode.algorithms.base import Algorithm
+from fednode.algorithms.catalog import build_algorithm
+from fednode.data.examples import FederatedData
 from fednode.errors import UsageError
 from fednode.jobs import Engine
 from fednode.learning.learner import LearnerEngine
+from fednode.learning.relabel import label_counts, pooled, with_flipped_labels
+from fednode.roles.faults import fault_plan
 from fednode.schemas.combinations import check_combination
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
@@ -14,6 +19,10 @@ from fednode.schemas.dataset import DataDescription, DataSummary
 from fednode.schemas.sharing import adopt_plan
 from fednode.supplied import Supplied
 from fednode.usercode import load_function
+
+RECENT_DATA_SETS = 3
+_recent_data: dict[str, FederatedData] = {}
+"""What a process that runs one simulation after another has loaded."""
 
 
 def check_device_data(config: Config, supplied: Supplied) -> None:
@@ -29,14 +38,23 @@ def check_device_data(config: Config, supplied: Supplied) -> None:
 
 class LocalWorkshop:
     def __init__(
-        self, local: Config, supplied: Supplied, hosted: Sequence[str] | None, *, simulated: bool = False
+        self,
+        local: Config,
+        supplied: Supplied,
+        hosted: Sequence[str] | None,
+        *,
+        simulated: bool = False,
+        shared_machine: bool = False,
     ) -> None:
         """With `hosted` None, the process hosts the whole federation."""
         self._local, self._supplied, self._hosted, self._simulated = local, supplied, hosted, simulated
         self._adopted: tuple[Mapping[str, Any], Config] | None = None
         self._built_for: tuple[Config, DataDescription | None] | None = None
         self._engines: dict[str | None, Engine] = {}
+        self._shared_machine = shared_machine
+        self._algorithm: Algorithm | None = None
         self.description: DataDescription | None = None
+        self.labels: dict[str, list[int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned worker loads for itself."""
@@ -47,10 +65,16 @@ class LocalWorkshop:
             return self._local
         if self._adopted is None or self._adopted[0] != settings:
             config = adopt_plan(settings, self._local)
-            check_combination(config)
+            check_combination(config, simulated=False)
+            self.algorithm(config)
             check_device_data(config, self._supplied)
             self._adopted = (settings, config)
         return self._adopted[1]
+
+    def algorithm(self, config: Config) -> Algorithm:
+        if self._algorithm is None or (self._algorithm.config is not config and self._algorithm.config != config):
+            self._algorithm = build_algorithm(config, self._supplied.algorithm)
+        return self._algorithm
 
     def summarise(self, config: Config, node: str) -> DataSummary:
         from fednode.data.load import summarise
@@ -83,11 +107,30 @@ class LocalWorkshop:
         return LearnerEngine(load_function("learner", config.learner), node, config.seed, Path(config.learner).name)
 
     def _torch_engine(self, config: Config, agreed: DataDescription | None) -> Engine:
-        from fednode.data.load import load_data
-
         # The data comes first, so that a mistake in it shows before torch's slow import.
-        data = load_data(config, self._supplied, self._hosted, agreed)
-        self.description = data.description
+        data = self._load(self._local if config.baseline else config, agreed)
+        self.description, self.labels = data.description, label_counts(data)
+        if config.baseline == "pooled":
+            data = pooled(data, config.node_ids[0])
+        faults = fault_plan(config)
+        attacks = {} if faults.quiet else {node: faults.of(node).attack for node in data.rows}
+        data = with_flipped_labels(
+            data, [node for node, attack in attacks.items() if attack and attack.kind == "label-flip"]
+        )
         from fednode.learning.torch_engine import build_engine
 
         return build_engine(config, self._supplied, data, self._simulated)
+
+    def _load(self, config: Config, agreed: DataDescription | None) -> FederatedData:
+        from fednode.data.load import load_data
+
+        if not self._shared_machine:
+            return load_data(config, self._supplied, self._hosted, agreed)
+        key = config.model_dump_json(
+            include={"data": True, "task": True, "seed": True, "nodes": True, "model": {"local"}}
+        )
+        if key not in _recent_data:
+            while len(_recent_data) >= RECENT_DATA_SETS:
+                del _recent_data[next(iter(_recent_data))]
+            _recent_data[key] = load_data(config, self._supplied, self._hosted, agreed)
+        return _recent_data[key]

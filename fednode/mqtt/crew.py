@@ -24,7 +24,7 @@ from fednode.runs.folder import EVENTS
 from fednode.runs.journal import Journal
 from fednode.runs.recorder import Recorder
 from fednode.schemas.base import COORDINATOR
-from fednode.schemas.records import Record, Waiting
+from fednode.schemas.records import Overview, Record, Waiting
 
 
 def core_count() -> int:
@@ -40,6 +40,7 @@ class Shift:
     nodes: Sequence[str]
     workshop: Workshop
     path: Path
+    overview: Overview
 
 
 class PipeDesk:
@@ -87,6 +88,7 @@ def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequenc
     desk = PipeDesk(shift, pipe)
     quiet = shift.cast.config.mode == "horizontal" or shift.nodes[0] != shift.cast.config.node_ids[0]
     station = Station(shift.broker, shift.cast, shift.nodes, shift.workshop, desk, quiet=quiet)
+    station.overview = shift.overview
     Thread(target=obey_parent, daemon=True).start()
     try:
         station.run()
@@ -100,7 +102,9 @@ def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequenc
 
 
 class Crew:
-    def __init__(self, broker: Broker, cast: Cast, workshop: Workshop, recorder: Recorder, processes: int) -> None:
+    def __init__(
+        self, broker: Broker, cast: Cast, workshop: Workshop, recorder: Recorder, overview: Overview, processes: int
+    ) -> None:
         """Starts the workers. Forking shares the data and the imports, and is safe as no connection is open yet."""
         self._recorder, self._horizontal = recorder, cast.config.mode == "horizontal"
         fork = sys.platform == "linux" and cast.config.device == "cpu"
@@ -109,7 +113,7 @@ class Crew:
         self.outcomes: dict[str, Outcome] = {}
         for first in range(processes):
             nodes = cast.config.node_ids[first::processes]
-            shift = Shift(broker, cast, nodes, workshop, recorder.path)
+            shift = Shift(broker, cast, nodes, workshop, recorder.path, overview)
             ours, theirs = context.Pipe()
             arguments = (shift, theirs, [ours, *self._workers]) if fork else (_pickled(shift), theirs, [])
             process = context.Process(target=_work, args=arguments, name=f"fednode worker {first}")

@@ -5,6 +5,7 @@ import mmap
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from threading import Event, Thread
 from typing import Any, Protocol, TypeVar
@@ -14,6 +15,7 @@ from fednode.flow import Pending, Timer
 from fednode.jobs import Engine, Failure, Score, ScoreJob, Trained, TrainJob
 from fednode.mqtt.address import Broker
 from fednode.mqtt.connection import Connection
+from fednode.mqtt.reports import Reports
 from fednode.mqtt.workers import Worker
 from fednode.roles.cast import Cast
 from fednode.roles.faults import fault_plan
@@ -25,8 +27,9 @@ from fednode.runs.folder import checkpoint_path
 from fednode.runs.journal import Journal
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
-from fednode.schemas.records import Record
+from fednode.schemas.records import Began, Overview, Record
 from fednode.wire.codecs.coder import Coder
+from fednode.wire.layout import Part
 from fednode.wire.letters import Blob
 from fednode.wire.mailroom import Mailroom
 from fednode.wire.shaping import ShapedLink
@@ -53,7 +56,7 @@ class Desk(Protocol):
 class MqttHost:
     def __init__(self, station: "Station", node: str) -> None:
         self._station, self._node, self.workshop = station, node, station.workshop
-        self.now, self.report = station.loop.time, station.report
+        self.now = station.loop.time
         config = station.cast.config
         client_id = f"fednode-{config.name}-{node}-{station.cast.instance}"
         notify = station.desk.notice if station.speaks_for(node) else lambda _text: None
@@ -61,6 +64,19 @@ class MqttHost:
         self._configure_connection(config)
         self.link = ShapedLink(self.connection, self)
         self._inline = False
+        leads = node == COORDINATOR or config.mode == "decentralized"
+        self.reports = (
+            Reports(node, config.name, self.connection, private=config.privacy is not None) if leads else None
+        )
+
+    def report(self, record: Record) -> None:
+        self._station.report(record)
+        if self.reports:
+            if isinstance(record, Began) and self._station.overview:
+                self.reports.introduce(self._station.overview)
+            self.reports.add(record)
+            if record.round >= self._station.cast.config.rounds:  # The connection is about to close.
+                self.reports.flush()
 
     def after(self, seconds: float, callback: Callable[[], None]) -> Timer:
         return self._station.loop.call_later(seconds, callback)
@@ -72,10 +88,10 @@ class MqttHost:
     def _configure_connection(self, config: Config) -> None:
         self.connection.configure(config.round.keepalive, expiry=config.round.deadline + 60)
 
-    def coder(self, config: Config, engine: Engine) -> Coder:
+    def coder(self, config: Config, engine: Engine, parts: Sequence[Part]) -> Coder:
         self._inline = engine.layout.nbytes <= INLINE_BYTES
         self._station.on_engine(config, engine)
-        return Coder(config.codec, engine.layout.parts)
+        return Coder(config.codec, parts)
 
     def compute(self, work: Callable[[], T]) -> Pending[T]:
         if not self._inline:
@@ -102,6 +118,8 @@ class MqttHost:
         def write() -> None:
             desk.journal.sync()
             save_checkpoints(checkpoint_path(desk.path, self._node), {self._node: checkpoint})
+            if self.reports and self._station.cast.config.privacy:
+                self._station.loop.call_soon_threadsafe(partial(self.reports.flush, saved=True))
 
         return self._station.disk.submit(write)
 
@@ -130,12 +148,13 @@ class Station:
         self.disk, self.dialler = Worker("disk", self.loop), Worker("connecting", self.loop)
         self.on_engine: Callable[[Config, Engine], None] = lambda _config, _engine: None
         self.on_leaving: Callable[[], None] = lambda: None
+        self.overview: Overview | None = None
         self.outcomes: dict[str, Outcome] = {}
         self.failure: FednodeError | None = None
         self.interrupted = False
         self._holds = 0
         self._roles: list[Role] = []
-        self._connections: list[Connection] = []
+        self._hosts: list[MqttHost] = []
         self._crash: BaseException | None = None
         self._flush_due = False
 
@@ -171,8 +190,8 @@ class Station:
         finally:
             for worker, seconds in ((self.disk, None), (self.computer, None), (self.dialler, 0), (self.trainer, 0.2)):
                 worker.stop(seconds)
-        for connection in self._connections:
-            connection.close(clean=False)
+        for host in self._hosts:
+            host.connection.close(clean=False)
         self.loop.close()
         if self._crash:
             raise self._crash
@@ -225,20 +244,23 @@ class Station:
     def _flush(self) -> None:
         self._flush_due = False
         self.desk.journal.flush()
+        for host in self._hosts:
+            if host.reports:
+                host.reports.flush()
 
     def _start(self) -> None:
         for node in self._nodes:
             self.hold()
             host = MqttHost(self, node)
-            self._connections.append(host.connection)
+            self._hosts.append(host)
             self._roles.append(self.cast.role(node, host, Mailroom(node, self.cast.config.name, host.link, host)))
             self._roles[-1].start()
         self._tick()
 
     def _tick(self) -> None:
         self.loop.call_later(0.5, self._tick)
-        for connection in self._connections:
-            connection.tick()
+        for host in self._hosts:
+            host.connection.tick()
 
     def _on_exception(self, _loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception") or RuntimeError(context["message"])

@@ -1,7 +1,7 @@
 """One task, put to several clients. Each ends in an answer or in a reason for having none."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +10,7 @@ from fednode.roles.role import Role
 from fednode.schemas.messages import Decline, Receipt, Task, Update
 from fednode.schemas.records import Dropped, DropReason
 from fednode.wire.editions import Published
+from fednode.wire.layout import Weights
 from fednode.wire.letters import Letter, Refusal, Sent
 
 WAITING_BUDGET_BYTES = 32 * 1024 * 1024
@@ -23,6 +24,8 @@ class Question:
     action: Literal["train", "score", "keep"]
     attempt: int
     published: Published
+    base: Weights
+    """The model that `published` tracks. Updates are decoded against it, so that a lossy codec costs it nothing."""
 
 
 class Canvass:
@@ -35,9 +38,9 @@ class Canvass:
         nodes: Sequence[str],
         wanted: int,
     ) -> None:
-        self._role, self._clients, self._serials, self._question = role, clients, serials, question
+        self._role, self._clients, self._serials, self.question = role, clients, serials, question
         self._wanted = wanted
-        self._order, self._turn = clients.in_order(nodes), 0
+        self.order, self._turn = clients.in_order(nodes), 0
         self.awaited: dict[str, str] = dict.fromkeys(nodes, "")
         """The ticket that each answer must quote."""
         self.dropped: dict[str, Dropped] = {}
@@ -45,10 +48,11 @@ class Canvass:
         self._asked_of: dict[str, str] = {}
         self._answers: dict[str, Letter] = {}
         self._waiting_bytes = 0
-        self._deadline = role.clock.after(role.limits.deadline, lambda: self._drop_all("deadline"))
+        self.on_done: Callable[[Canvass], None] | None = None
+        self._deadline = role.clock.after(role.limits.deadline if nodes else 0, lambda: self._drop_all("deadline"))
 
     async def ask(self, nodes: Sequence[str]) -> None:
-        clients, question = self._clients, self._question
+        clients, question = self._clients, self.question
         groups: defaultdict[tuple[str | None, str | None], list[str]] = defaultdict(list)
         for node in nodes:
             if node in clients.ready:
@@ -83,7 +87,7 @@ class Canvass:
             )
 
     def on_answer(self, letter: Letter, body: Update | Receipt | Decline) -> None:
-        node, question = letter.sender, self._question
+        node, question = letter.sender, self.question
         if isinstance(body, Decline) and body.reason == "unknown_base" and node in self._clients.held:
             del self._clients.held[node]
             self.awaited[node] = ""
@@ -99,7 +103,7 @@ class Canvass:
             self._stop_waiting(node)
             self._answers[node] = letter
             self._wanted -= 1
-            if letter.blob and node != self._order[self._turn]:
+            if letter.blob and node != self.order[self._turn]:
                 self._waiting_bytes += letter.blob.size
                 if self._waiting_bytes > WAITING_BUDGET_BYTES:
                     self._role.spawn(self._spill(letter))
@@ -114,10 +118,10 @@ class Canvass:
     def drop(self, node: str, reason: DropReason, detail: str = "") -> None:
         role = self._role
         self.dropped[node] = Dropped(by=role.node, round=role.round, node=node, reason=reason, detail=detail)
-        if self._question.action == "train":
+        if self.question.action == "train":
             role.host.report(self.dropped[node])
         else:
-            role.notice(f"Node {node} did not {self._question.action} the model: {detail or reason}")
+            role.notice(f"Node {node} did not {self.question.action} the model: {detail or reason}")
         if node in self.awaited:
             self._stop_waiting(node)
             if reason in ("offline", "deadline", "surplus"):
@@ -134,10 +138,16 @@ class Canvass:
             sent.withdraw(node)
         if not self.awaited:
             self._deadline.cancel()
+            if self.on_done:
+                self.on_done(self)
+
+    def withdraw(self) -> None:
+        for node in list(self.awaited):
+            self._stop_waiting(node)
 
     async def next_answers(self) -> list[Letter]:
         """The answers whose turn has come, in node order, so that arrival order cannot matter. Empty at the end."""
-        order = self._order
+        order = self.order
         answers: list[Letter] = []
         while self._turn < len(order):
             if order[self._turn] in self.awaited:

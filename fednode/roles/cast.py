@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import ClassVar
 
-from fednode.algorithms.topology import Graph, build_graph
+from fednode.algorithms.topology import Graph, graph_of
+from fednode.roles.averaging import AveragingPeer
+from fednode.roles.buffered import BufferedCoordinator
 from fednode.roles.client import Client
 from fednode.roles.coordinator import Coordinator
 from fednode.roles.faults import FaultPlan, fault_plan
 from fednode.roles.host import Checkpoint, Host
 from fednode.roles.peer import Peer
+from fednode.roles.pushing import PushingPeer
+from fednode.roles.ring import RingPeer
 from fednode.roles.role import Role
+from fednode.roles.synchronous import SynchronousCoordinator
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
 from fednode.schemas.messages import Status
@@ -18,8 +24,17 @@ from fednode.wire.letters import Post
 
 
 class Cast:
-    coordinator_type = Coordinator
-    peer_type = Peer
+    coordinators: ClassVar[Mapping[str, type[Coordinator]]] = {
+        "rounds": SynchronousCoordinator,
+        "buffered": BufferedCoordinator,
+    }
+    peers: ClassVar[Mapping[str, type[Peer]]] = {
+        "rounds": AveragingPeer,
+        "pairs": AveragingPeer,
+        "pushes": PushingPeer,
+        "allreduce": RingPeer,
+    }
+    """The role for each pattern of exchange."""
 
     def __init__(
         self, config: Config, checkpoints: Mapping[str, Checkpoint], instance: str, *, joined: bool = False
@@ -34,7 +49,7 @@ class Cast:
 
     @cached_property
     def graph(self) -> Graph:
-        return build_graph(self.config.topology, self.config.node_ids, self.config.seed)
+        return graph_of(self.config)
 
     @cached_property
     def status(self) -> Status:
@@ -49,7 +64,11 @@ class Cast:
     def role(self, node: str, host: Host, post: Post) -> Role:
         config, restored = self.config, self._checkpoints.pop(node, None)
         if node == COORDINATOR:
-            return self.coordinator_type(host, post, self.instance, config, self.faults, restored)
+            return self.coordinators[host.workshop.algorithm(config).exchange](
+                host, post, self.instance, config, self.faults, restored
+            )
         if config.mode == "horizontal":
             return Client(node, host, post, self.status, config.round, restored, own_folder=self._joined)
-        return self.peer_type(node, host, post, self.status, config, self.graph, self.faults, restored)
+        return self.peers[host.workshop.algorithm(config).exchange](
+            node, host, post, self.status, config, self.graph, self.faults, restored
+        )

@@ -1,7 +1,6 @@
 """A node in horizontal mode: takes the coordinator's plan, and answers its tasks."""
 
 from collections.abc import Coroutine, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, Literal
 
@@ -10,10 +9,12 @@ from fednode.flow import Flow
 from fednode.jobs import Engine, Failure, ScoreJob, State
 from fednode.roles.faults import FaultPlan, fault_plan
 from fednode.roles.host import Checkpoint, Host
-from fednode.roles.node import Node
+from fednode.roles.node import ENGINE, Node, Work
+from fednode.roles.outgoing import pack_update
+from fednode.roles.recipe import Recipe
 from fednode.roles.role import sendable
 from fednode.schemas.base import COORDINATOR
-from fednode.schemas.config import Config, Round
+from fednode.schemas.config import Round
 from fednode.schemas.layout import LayoutSpec
 from fednode.schemas.messages import (
     MAX_DOCUMENT_BYTES,
@@ -30,24 +31,11 @@ from fednode.schemas.messages import (
     Update,
 )
 from fednode.schemas.records import Dropped, NodeTrained
-from fednode.wire.codecs.coder import Coder
 from fednode.wire.editions import Replica
 from fednode.wire.layout import Weights
 from fednode.wire.letters import Blob, Letter, Post, Refusal, Sent, dump, load
 
 _TO_COORDINATOR = (COORDINATOR,)
-
-
-@dataclass(slots=True)
-class Briefing:
-    """What a client takes from a plan."""
-
-    run: str
-    plan: str
-    config: Config
-    engine: Engine
-    coder: Coder
-    faults: FaultPlan
 
 
 def check_layout(engine: Engine, node: str, planned: LayoutSpec) -> None:
@@ -71,9 +59,11 @@ class Client(Node):
     ) -> None:
         super().__init__(node, host, post, status, limits)
         self._own_folder = own_folder
-        self._memory: dict[str, Any] = restored.tree if restored else {"run": None, "states": {}, "concluded": None}
+        self._memory: dict[str, Any] = (
+            dict(restored.tree) if restored else {"run": None, "states": {}, "concluded": None, "releases": 0}
+        )
         """`states` maps a ticket to the state after that task: the committed one, and at most one in doubt."""
-        self._briefing: Briefing | None = None
+        self._briefed = False
         self._plan: str | None = None
         self._replica = Replica()
         self._coordinator: Status | None = None
@@ -85,10 +75,9 @@ class Client(Node):
     def follows(self) -> Sequence[str]:
         return _TO_COORDINATOR
 
-    def brief(self, briefing: Briefing) -> None:
-        self._briefing, self._plan, self._serial, self._replica = briefing, briefing.plan, -1, Replica()
-        self.config, self.engine, self.faults = briefing.config, briefing.engine, briefing.faults
-        self._memory["run"] = briefing.run
+    def brief(self, run: str, plan: str, recipe: Recipe, faults: FaultPlan) -> None:
+        self._memory["run"], self._plan, self._serial, self._briefed = run, plan, -1, True
+        self.recipe, self.faults, self._replica = recipe, faults, Replica()
 
     async def run(self) -> None:
         with self.waiting("", lambda: _TO_COORDINATOR):
@@ -141,13 +130,13 @@ class Client(Node):
             limit = MAX_DOCUMENT_BYTES
         elif not isinstance(body, Task):
             raise Refusal("unexpected", f"a client takes no '{body.kind}'")
-        elif self._briefing is None or letter.run != self._briefing.run:
+        elif not self._briefed or letter.run != self._memory["run"]:
             raise Refusal("other_run", f"a task of run {letter.run}")
         else:
             plan, _, serial = body.ticket.partition(".")
             if plan != self._plan or int(serial) <= self._serial:
                 raise Refusal("late", f"a task for round {letter.round}")
-            limit = self._briefing.coder.largest_blob
+            limit = self.recipe.coder.largest_blob
         if size > limit:
             raise Refusal("oversized", f"a blob of {size:,} bytes, where the limit is {limit:,}")
         return True
@@ -155,9 +144,8 @@ class Client(Node):
     def on_letter(self, letter: Letter) -> None:
         body = letter.body
         if isinstance(body, Task):
-            assert self._briefing
             self._serial = int(body.ticket.partition(".")[2])
-            self._begin(self._serve(letter, body, self._briefing.coder))
+            self._begin(self._serve(letter, body))
         elif isinstance(body, Plan) and body.plan != self._plan:
             try:
                 document = load(PlanDocument, letter.blob.data if letter.blob else b"", MAX_DOCUMENT_BYTES)
@@ -166,7 +154,7 @@ class Client(Node):
                 return
             online = self._coordinator and self._coordinator.state == "online"
             self._planner = self._coordinator.instance if self._coordinator and online else None
-            self._plan, self._briefing = body.plan, None
+            self._plan, self._briefed = body.plan, False
             self._begin(self._adopt(letter.run, body.plan, document))
 
     def _begin(self, work: Coroutine[Any, None, None]) -> None:
@@ -179,7 +167,7 @@ class Client(Node):
 
     async def _adopt(self, run: str, plan: str, document: PlanDocument) -> None:
         node, workshop = self.node, self.host.workshop
-        if self._memory["states"] and run != self._memory["run"]:
+        if (self._memory["states"] or self._memory["releases"]) and run != self._memory["run"]:
             raise UsageError(f"node {node} holds state from another run than the coordinator's; join with a new --out")
         config = await self.host.learn(lambda: workshop.adopt(document.settings))
         if config.nodes != "open" and node not in config.node_ids:
@@ -194,64 +182,74 @@ class Client(Node):
             return
         engine = await self.host.learn(lambda: workshop.engine(config, node, document.description))
         check_layout(engine, node, document.layout)
-        self.brief(Briefing(run, plan, config, engine, self.host.coder(config, engine), fault_plan(config)))
+        self.brief(run, plan, Recipe.of(self.host, config, engine), fault_plan(config))
         if self._own_folder:
             await self._save()
         self.announce(run=run, plan=plan)
 
-    async def _serve(self, letter: Letter, task: Task, coder: Coder) -> None:
+    async def _serve(self, letter: Letter, task: Task) -> None:
         self.enter(letter.round)
+        recipe, coder = self.recipe, self.recipe.coder
         if letter.blob is None or not self._replica.can_read(task.edition):
             self._decline(letter, task, "unknown_base" if letter.blob else "invalid")
             return
         try:
-            weights = await self.host.compute(partial(self._replica.read, coder, task.edition, letter.blob))
+            received = await self.host.compute(partial(self._replica.read, coder, task.edition, letter.blob))
         except Refusal as refusal:
             self.reject(letter.sender, refusal)
             self._decline(letter, task, "unknown_base" if task.edition.base else "invalid", str(refusal))
             return
         letter.blob = None
         if coder.uses_base:
-            self._replica = Replica(task.edition.name, weights)
+            self._replica = Replica(task.edition.name, received)
         state = self._commit(task.counted) if task.counted or self._memory["states"] else {}
         if task.action == "train":
-            await self._train(letter, task, coder, weights, state)
+            await self._train(letter, task, received, state)
             return
-        score = None
-        if task.action == "score":
-            score = await self.host.score(self.engine, ScoreJob(self.node, weights, state))
-        else:
-            self.outcome.model = await self.host.learn(lambda: self.engine.export(weights, state))
+        score, weights, own = None, received[: len(recipe.engine.layout.parts)], state.get(ENGINE, {})
+        if task.action == "keep":
+            self.outcome.model = await self.host.learn(lambda: recipe.engine.export(weights, own))
             self.outcome.description = self.host.workshop.description
+        elif not recipe.privacy:  # A score would tell of the node's data, without noise.
+            score = await self.host.score(recipe.engine, ScoreJob(self.node, weights, own))
         if isinstance(score, Failure):
             self._decline(letter, task, "error", score.error)
         else:
             examples, metrics = (score.examples, sendable(score.metrics)) if score else (0, {})
             self._send(letter.run, letter.round, Receipt(ticket=task.ticket, examples=examples, metrics=metrics))
 
-    async def _train(self, letter: Letter, task: Task, coder: Coder, weights: Weights, state: State) -> None:
-        began = self.host.now()
-        result = await self.train(weights, state, task.attempt)
-        if result is None or isinstance(result, Failure):
-            self._decline(letter, task, *(("error", result.error) if result else ("dropout", "")))
+    async def _train(self, letter: Letter, task: Task, received: Weights, state: State) -> None:
+        recipe, began = self.recipe, self.host.now()
+        guarded = recipe.privacy is not None and recipe.privacy.on_node
+        if guarded and self._memory["releases"] >= recipe.config.rounds:
+            self._decline(letter, task, "error", "its privacy budget is spent")
             return
-        seconds, metrics = self.host.now() - began, sendable(result.metrics)
-        blob = await self.host.compute(lambda: coder.encode(result.weights, weights))
-        stateful = bool(result.state or state)
-        if stateful:
-            self._memory["states"] = {**self._memory["states"], task.ticket: result.state}
+        weights, extra = (received[:-1], received[-1]) if recipe.algorithm.has_extra else (received, None)
+        work = await self.train(weights, extra, state, task.attempt)
+        if not isinstance(work, Work):
+            self._decline(letter, task, *(("error", work.error) if work else ("dropout", "")))
+            return
+        trained, seconds, metrics = work.trained, self.host.now() - began, sendable(work.trained.metrics)
+        blob, kept = await self.host.compute(partial(pack_update, recipe, work, received))
+        if kept:
+            self._memory["states"] = {**self._memory["states"], task.ticket: kept}
+        self._memory["releases"] += guarded
+        if kept or guarded:
             await self._save()
-        update = Update(
-            ticket=task.ticket,
-            examples=result.examples,
-            metrics=metrics,
-            steps=result.steps,
-            seconds=seconds,
-            stateful=stateful,
-        )
+        if guarded:
+            update = Update(ticket=task.ticket, examples=1, stateful=bool(kept))
+        else:
+            update = Update(
+                ticket=task.ticket,
+                examples=trained.examples,
+                metrics=metrics,
+                steps=trained.steps,
+                seconds=seconds,
+                stateful=bool(kept),
+            )
         self._send(letter.run, letter.round, update, blob)
         if self._own_folder:
-            node, examples = self.node, result.examples
+            node, examples = self.node, trained.examples
             self.host.report(
                 NodeTrained(
                     by=node,
@@ -284,7 +282,9 @@ class Client(Node):
         reason: Literal["dropout", "error", "invalid", "unknown_base"],
         detail: str = "",
     ) -> None:
-        self._send(letter.run, letter.round, Decline(ticket=task.ticket, reason=reason, detail=detail[:MAX_TEXT]))
+        privacy = self.recipe.privacy
+        told = "" if privacy and privacy.on_node else detail[:MAX_TEXT]  # An error may quote the data.
+        self._send(letter.run, letter.round, Decline(ticket=task.ticket, reason=reason, detail=told))
         if self._own_folder and reason != "unknown_base":
             self.host.report(Dropped(by=self.node, round=self.round, node=self.node, reason=reason, detail=detail))
 

@@ -65,10 +65,17 @@ class FaultPlan:
 
     def straggling(self, node: str, round_: int, attempt: int, training_seconds: float) -> float:
         """Seconds to add to a job."""
-        slow = None if self.quiet else self.of(node).stragglers
+        slow = self.of(node).stragglers
         if slow is None or uniform(self._seed, "straggler", node, round_, attempt) >= slow.chance:
             return 0
         return training_seconds * (slow.slowdown - 1) + slow.delay
+
+    def update_factor(self, node: str) -> float | None:
+        """What an attacking node multiplies its update by."""
+        attack = self.of(node).attack
+        if attack is None or attack.kind == "label-flip":
+            return None
+        return -(attack.factor or 1) if attack.kind == "sign-flip" else attack.factor or 10
 
     def partition(self, node: str, last_round: int, round_: int) -> float:
         """Seconds for which the node loses the broker on going from one round to a later one."""

@@ -1,9 +1,10 @@
 """What a role needs from the world. The MQTT driver and the simulator each provide it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeVar
 
+from fednode.algorithms.base import Algorithm
 from fednode.errors import FednodeError
 from fednode.flow import Pending, Scheduler
 from fednode.jobs import Engine, Failure, Score, ScoreJob, Trained, TrainJob
@@ -11,7 +12,7 @@ from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription, DataSummary
 from fednode.schemas.records import Record
 from fednode.wire.codecs.coder import Coder
-from fednode.wire.layout import Array
+from fednode.wire.layout import Array, Part
 from fednode.wire.letters import Blob
 
 T = TypeVar("T")
@@ -42,6 +43,8 @@ class Workshop(Protocol):
     def adopt(self, settings: Mapping[str, Any]) -> Config:
         """The configuration that a plan comes to here."""
 
+    def algorithm(self, config: Config) -> Algorithm: ...
+
     def summarise(self, config: Config, node: str) -> DataSummary: ...
 
     def agree(self, config: Config, summaries: Mapping[str, DataSummary]) -> DataDescription: ...
@@ -59,7 +62,7 @@ class Host(Scheduler, Protocol):
     def configure(self, config: Config) -> None:
         """Applies the run's keepalive and link faults to the node's connection."""
 
-    def coder(self, config: Config, engine: Engine) -> Coder: ...
+    def coder(self, config: Config, engine: Engine, parts: Sequence[Part]) -> Coder: ...
 
     def learn(self, work: Callable[[], T]) -> Pending[T]:
         """Runs `work` where training runs."""

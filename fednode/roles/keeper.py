@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from fednode.errors import RunError, UsageError
-from fednode.jobs import Engine, Failure, Score, ScoreJob, State
+from fednode.jobs import Failure, Score, ScoreJob, State
 from fednode.roles.host import Checkpoint
+from fednode.roles.node import ENGINE
+from fednode.roles.recipe import Recipe
 from fednode.roles.role import Role, sendable
 from fednode.roles.scoring import Best
 from fednode.schemas.config import Config
@@ -28,7 +30,7 @@ class Keeper:
         if self.completed > config.rounds:
             raise UsageError(f"this run is already at round {self.completed}, so rounds cannot be {config.rounds}")
 
-    async def open(self, node: str | None) -> Engine:
+    async def open(self, node: str | None) -> Recipe:
         host = self._role.host
         self.engine = engine = await host.learn(lambda: host.workshop.engine(self._config, node, self.agreed))
         if not self.restored:
@@ -41,10 +43,10 @@ class Keeper:
             "layout": engine.layout.spec.model_dump_json(),
             "agreed": self.agreed and self.agreed.model_dump_json(),
         }
-        return engine
+        return Recipe.of(host, self._config, engine)
 
-    async def score(self, node: str | None) -> Score | None:
-        score = await self._role.host.score(self.engine, ScoreJob(node, self.weights, self.state))
+    async def score(self, node: str | None, weights: Weights, state: State) -> Score | None:
+        score = await self._role.host.score(self.engine, ScoreJob(node, weights, state.get(ENGINE, {})))
         if isinstance(score, Failure):
             raise RunError(f"scoring the model of round {self._role.round} raised {score.error}")
         return score and Score(score.examples, sendable(score.metrics))
@@ -56,8 +58,10 @@ class Keeper:
     async def hand_over(self) -> None:
         """Puts the last and the best model in the role's outcome."""
         host, outcome, best = self._role.host, self._role.outcome, self.best.tree
-        outcome.model = await host.learn(lambda: self.engine.export(self.weights, self.state))
+        outcome.model = await host.learn(lambda: self.engine.export(self.weights, self.state.get(ENGINE, {})))
         outcome.description = host.workshop.description
         if best:
-            outcome.best = await host.learn(lambda: self.engine.export(tuple(best["weights"]), best["state"]))
+            outcome.best = await host.learn(
+                lambda: self.engine.export(tuple(best["weights"]), best["state"].get(ENGINE, {}))
+            )
             outcome.best_round = best["round"]

@@ -1,20 +1,17 @@
 """A peer's view of its neighbours: their shares, and why one is not coming."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from fednode.algorithms.soundness import find_flaw
-from fednode.roles.keeper import Keeper
-from fednode.roles.role import Role
-from fednode.roles.roster import Roster
-from fednode.schemas.messages import Resync, Share, Skip, Status
+from fednode.roles.peer import Peer
+from fednode.schemas.messages import Resync, Share, Skip
 from fednode.schemas.records import DropReason
-from fednode.wire.codecs.coder import Coder
 from fednode.wire.editions import Replica
 from fednode.wire.layout import Weights
 from fednode.wire.letters import Letter, Refusal, Sent
 
-Absence = tuple[DropReason, str]
+Absence = tuple[DropReason | Literal["unpaired"], str]
 MOST_SHARES_HELD = 4
 
 
@@ -26,7 +23,6 @@ class Contribution:
 
 @dataclass(slots=True)
 class Neighbour:
-    status: Status | None = None
     shares: dict[int, Contribution | Absence] = field(default_factory=dict)
     first: int = 0
     """It will send nothing for rounds before this one."""
@@ -38,12 +34,10 @@ class Neighbour:
 
 
 class Neighbours:
-    coder: Coder
-
-    def __init__(self, role: Role, keeper: Keeper, nodes: Sequence[str]) -> None:
-        self._role, self._keeper = role, keeper
-        self.each = {node: Neighbour() for node in nodes}
-        self.roster = Roster(role.clock, role.limits.grace, lambda _node: role.wake())
+    def __init__(self, peer: Peer) -> None:
+        self._role, self._keeper, self.coder = peer, peer.keeper, peer.recipe.coder
+        self.each = {node: Neighbour() for node in peer.others}
+        self.keeps_late = False
 
     def outcome(self, node: str, round_: int) -> Contribution | Absence | None:
         """A neighbour's part in a round, or None while it may still come."""
@@ -54,9 +48,9 @@ class Neighbours:
             return None
         if neighbour.first > round_:
             return ("out_of_step", "")
-        if neighbour.status and neighbour.status.rounds < round_:
+        if node in self._role.statuses and self._role.statuses[node].rounds < round_:
             return ("finished", "")
-        if node in self.roster.gone:
+        if node in self._role.roster.gone:
             return ("offline", "")
         return ("deadline", "") if neighbour.late_in == round_ else None
 
@@ -70,6 +64,15 @@ class Neighbours:
                 ]
                 ahead += sorted(usable, key=lambda entry: entry[0])[-1:]
         return min(ahead, key=lambda entry: entry[0], default=None)
+
+    def take_newest(self) -> dict[str, Contribution]:
+        """Each neighbour's newest share that has not been taken before, whatever its round."""
+        newest = {
+            node: neighbour.shares[max(neighbour.shares)] for node, neighbour in self.each.items() if neighbour.shares
+        }
+        for node in newest:
+            self.each[node].shares = {}
+        return {node: share for node, share in newest.items() if isinstance(share, Contribution)}
 
     def forget_before(self, round_: int) -> None:
         for neighbour in self.each.values():
@@ -100,8 +103,8 @@ class Neighbours:
             share = await self._read(neighbour, letter, body) if isinstance(body, Share) else (body.reason, body.detail)
             del neighbour.arrivals[0]
             if share:
-                neighbour.first = max(neighbour.first, body.first)
-                if letter.round >= role.round:
+                neighbour.first = max(neighbour.first, min(body.first, letter.round))
+                if letter.round >= role.round or self.keeps_late:
                     neighbour.shares.setdefault(letter.round, share)
                 if len(neighbour.shares) > MOST_SHARES_HELD:
                     del neighbour.shares[sorted(neighbour.shares)[1]]
@@ -110,9 +113,11 @@ class Neighbours:
     async def _read(self, neighbour: Neighbour, letter: Letter, share: Share) -> Contribution | Absence | None:
         role, replica, blob = self._role, neighbour.replica, letter.blob
         if not replica.can_read(share.edition):
-            if letter.round >= role.round and letter.round not in neighbour.resyncs:
+            if letter.round >= role.round:
+                # What it held when it last asked may have changed, so a second request is for whole weights.
+                held = None if self.coder.exact or letter.round in neighbour.resyncs else replica.name
                 assert role.status.run
-                request = Letter(role.node, role.status.run, letter.round, Resync())
+                request = Letter(role.node, role.status.run, letter.round, Resync(held=held))
                 neighbour.resyncs[letter.round] = role.post.send(request, (letter.sender,))
             return None
 

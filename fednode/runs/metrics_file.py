@@ -11,7 +11,7 @@ from fednode.runs.tally import COLUMNS, VIRTUAL, Row
 MOST_COLUMNS = 256
 
 
-def _as_text(name: str) -> str:
+def as_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
@@ -40,6 +40,4 @@ class MetricsFile:
         for row in self.rows:
             self._columns |= dict.fromkeys(row)
         self._columns = dict.fromkeys(list(self._columns)[:MOST_COLUMNS])
-        write_text(
-            self._path, _csv([map(_as_text, self._columns), *(map(row.get, self._columns) for row in self.rows)])
-        )
+        write_text(self._path, _csv([map(as_text, self._columns), *(map(row.get, self._columns) for row in self.rows)]))

@@ -1,6 +1,6 @@
 """Keeps a run's folder up to date as records come in, and closes it with the models and the summary."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,8 +39,9 @@ class Ending:
 class Recorder:
     def __init__(self, folder: RunFolder, summary: RunSummary, leaders: Sequence[str], watcher: Watcher) -> None:
         """`leaders` are those here who end rounds: the coordinator, or peers. A client's folder has none."""
-        self.folder, self.watcher, self.summary, self._leaders = folder, watcher, summary, leaders
+        self.folder, self.watcher, self.summary, self.leaders = folder, watcher, summary, leaders
         self._tally = Tally(leaders, of_peers=COORDINATOR not in leaders)
+        self.row_sinks: list[Callable[[Row], None]] = [watcher.on_row]
         self.path, self.begun = folder.path, False
         self._last_round = 0
         self.virtual_time = 0.0
@@ -81,7 +82,7 @@ class Recorder:
 
     def retire(self, node: str, outcome: Outcome) -> None:
         """Rows no longer wait for a node that has ended."""
-        if outcome.status == "failed" and len(self._leaders) > 1:
+        if outcome.status == "failed" and len(self.leaders) > 1:
             self.notice(f"Node {node} failed: {outcome.error}")
         if outcome.status != "interrupted":
             for row in self._tally.retire(node):
@@ -92,13 +93,14 @@ class Recorder:
 
     def _add_row(self, row: Row) -> None:
         self._metrics.append(row)
-        self.watcher.on_row(row)
+        for sink in self.row_sinks:
+            sink(row)
 
     def close(
         self, outcomes: Mapping[str, Outcome], failure: FednodeError | None = None, *, interrupted: bool = False
     ) -> Ending:
         """The run has finished if its coordinator has, or else any of its nodes."""
-        deciding = [outcomes[node] for node in self._leaders or outcomes if node in outcomes]
+        deciding = [outcomes[node] for node in self.leaders or outcomes if node in outcomes]
         summary = self.summary
         try:
             self.journal.flush()
@@ -128,12 +130,13 @@ class Recorder:
         def total(column: str) -> float:
             return sum(row.get(column) or 0 for row in rows)
 
-        summary.rounds = tally.round if self._leaders else self._last_round
+        summary.rounds = tally.round if self.leaders else self._last_round
         summary.metrics, summary.accuracy, summary.accuracy_std = (
             tally.scores,
             tally.scores.get("accuracy"),
             tally.spread,
         )
+        summary.epsilon = rows[-1].get("epsilon") if rows else None
         summary.bytes_up, summary.bytes_down = int(total("bytes_up")), int(total("bytes_down"))
         summary.seconds, summary.rejected = round(total("seconds"), 6), tally.rejected
         summary.virtual_seconds = round(total(VIRTUAL), 6) if summary.transport == "simulated" else None

@@ -67,7 +67,7 @@ class Tally:
             scores = [(record.scored_on, record.metrics) for record in records]
             metrics, spread = pool(scores), accuracy_spread(scores)
             trained = pool((record.examples, record.train_metrics) for record in records)
-            aggregated = sum(bool(record.aggregated) for record in records)
+            aggregated = sum(record.by in record.aggregated for record in records)
         else:
             metrics, spread, trained, aggregated = (
                 dict(last.metrics),
@@ -92,7 +92,9 @@ class Tally:
         }
         if last.virtual_time is not None:
             row[VIRTUAL] = round(max(0, last.virtual_time - (since.virtual_time or 0)), 6)
+        if last.epsilon is not None:
+            row["epsilon"] = last.epsilon
         for name, value in metrics.items():
             if name not in ("loss", "accuracy"):
-                row[f"test_{name}" if name in (*COLUMNS, VIRTUAL) else name] = value
+                row[f"test_{name}" if name in (*COLUMNS, VIRTUAL, "epsilon") else name] = value
         return {**row, **{f"train_{name}": value for name, value in trained.items()}}

@@ -8,12 +8,13 @@ from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
 
 
-def check_combination(config: Config) -> None:
-    if problem := next(_problems(config), None):
+def check_combination(config: Config, *, simulated: bool) -> None:
+    """What depends on the algorithm's needs is checked where it is built."""
+    if problem := next(_problems(config, simulated), None):
         raise UsageError(problem)
 
 
-def _problems(config: Config) -> Iterator[str]:
+def _problems(config: Config, simulated: bool) -> Iterator[str]:
     defaults = Config(mode=config.mode)
 
     def unused(reason: str, *keys: str) -> Iterator[str]:
@@ -26,7 +27,7 @@ def _problems(config: Config) -> Iterator[str]:
             "with a learner, which brings its own data, model and training", "data", "model", "train", "task", "device"
         )
     if config.mode == "horizontal":
-        yield from unused("in horizontal mode (set mode: decentralized to use it)", "topology")
+        yield from unused("in horizontal mode (set mode: decentralized to use it)", "topology", "evaluate.unmixed")
     else:
         yield from unused(
             "in decentralized mode, where every peer takes part (try faults.dropout)",
@@ -36,8 +37,24 @@ def _problems(config: Config) -> Iterator[str]:
         yield from unused(
             "in decentralized mode, where no peer knows the others' scores", "stop.target", "stop.patience"
         )
-    if config.algorithm.kind != defaults.algorithm.kind:
-        yield f"algorithm '{config.algorithm.kind}' does not run in {config.mode} mode; use '{defaults.algorithm.kind}'"
+    if config.privacy:
+        yield from unused("with privacy, whose rounds take whoever was sampled", "round.min_nodes", "round.over_select")
+        if config.mode != "horizontal" or config.nodes == "open" or config.weighting != "uniform":
+            yield "privacy needs horizontal mode, a fixed list of nodes and weighting: uniform"
+        if config.privacy.repeatable and not simulated:
+            yield (
+                "privacy.repeatable draws noise from the seed, which every node knows; "
+                "it is for `fednode simulate` only"
+            )
+        if config.privacy.where == "coordinator" and config.codec.kind == "topk":
+            yield (
+                "privacy at the coordinator clips what arrives, which defeats top-k's error feedback; use another codec"
+            )
+    if config.baseline and not simulated:
+        yield "a baseline has no federation to run over MQTT; use `fednode simulate`"
+    attacks = [layer.attack.kind for layer in (config.faults, *config.faults.groups) if layer.attack]
+    if config.learner and "label-flip" in attacks:
+        yield "faults: label-flip needs the nodes' labels, which a learner keeps to itself"
     if config.evaluate.every == 0:
         yield from unused("when evaluate.every is 0", "stop")
     yield from _roster_problems(config)

@@ -1,11 +1,11 @@
 """The `faults:` and `fleet:` sections: what goes wrong on purpose, and what hardware a simulation assumes."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from fednode.schemas.base import Chance, Count, NodeId, NonNegative, Positive, Section, suggestion
+from fednode.schemas.base import Chance, Choice, Count, NodeId, NonNegative, Positive, Section, suggestion
 
 MAX_NODES = 1_000_000
 
@@ -88,11 +88,18 @@ class Stragglers(Section):
     delay: NonNegative = Field(0, description="Seconds added to training.")
 
 
+class Attack(Choice):
+    kinds: ClassVar = {"sign-flip": ("factor",), "scale": ("factor",), "label-flip": ()}
+
+    factor: Positive | None = Field(None, description="Multiplies the update. Null: 1 for sign-flip, 10 for scale.")
+
+
 class NodeFaults(Section):
     """In a group, a key left at null keeps the value for all nodes."""
 
     dropout: Chance | None = Field(None, description="The chance that a chosen node vanishes mid-round.")
     downtime: NonNegative | None = Field(None, description="Seconds that a node stays away after a dropout.")
+    attack: Attack | None = None
     churn: Churn | None = None
     stragglers: Stragglers | None = None
     latency: NonNegative | None = Field(None, description="Seconds, each way.")

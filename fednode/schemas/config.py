@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
+from fednode.schemas.algorithm import ROBUST_RULES, AlgorithmChoice, Privacy
 from fednode.schemas.base import (
     OWN,
     Choice,
@@ -69,6 +70,7 @@ class Evaluate(Section):
     short_for = "every"
 
     every: Whole = Field(1, description="Score every so many rounds, and after the last. 0: never.")
+    unmixed: bool = Field(True, description="Peers also score their weights before they mix.")
 
 
 class Stop(Section):
@@ -80,10 +82,6 @@ class Stop(Section):
     patience: Count | None = Field(None, description="End after this many scored rounds without a better score.")
 
 
-class Algorithm(Choice):
-    kinds: ClassVar = {"fedavg": (), "average": ()}
-
-
 class Topology(Choice):
     kinds: ClassVar = {
         "ring": (),
@@ -91,6 +89,7 @@ class Topology(Choice):
         "random-regular": ("degree",),
         "star": ("hub",),
         "torus": ("rows",),
+        "exponential": (),
         "edges": ("edges",),
     }
 
@@ -102,9 +101,15 @@ class Topology(Choice):
 
 
 class Codec(Choice):
-    kinds: ClassVar = {"none": (), "lossless": ()}
+    kinds: ClassVar = {"none": (), "lossless": (), "float16": (), "quantized": ("step",), "topk": ("fraction",)}
 
     kind: str = "lossless"
+    step: Positive = Field(4, ge=0.05, le=64, description="The grid's step, in multiples of an update's RMS.")
+    fraction: Positive = Field(0.05, le=1, description="The share of the values that is sent.")
+
+    @property
+    def exact(self) -> bool:
+        return self.kind in ("none", "lossless")
 
 
 class Config(Section):
@@ -122,11 +127,13 @@ class Config(Section):
     evaluate: Evaluate = Field(default_factory=Evaluate)
     stop: Stop = Field(default_factory=Stop)
     weighting: Literal["examples", "uniform"] = "examples"
-    algorithm: Algorithm = Field(default_factory=lambda: Algorithm(kind="fedavg"))
+    algorithm: AlgorithmChoice = Field(default_factory=AlgorithmChoice)
+    privacy: Privacy | None = None
     topology: Topology = Field(default_factory=Topology)
     codec: Codec = Field(default_factory=Codec)
     faults: Faults = Field(default_factory=Faults)
     fleet: Fleet = ()
+    baseline: Literal["pooled", "alone"] | None = None
     engine: Literal["auto", "sequential"] = "auto"
     device: str = Field("cpu", pattern=r"^(cpu|mps|cuda(:\d+)?)$")
 
@@ -140,9 +147,14 @@ class Config(Section):
     @model_validator(mode="before")
     @classmethod
     def _defaults_of_mode(cls, given: Any) -> Any:
-        if isinstance(given, dict) and given.get("mode") == "decentralized":
-            return {"weighting": "uniform", "algorithm": "average", **given}
-        return given
+        if not isinstance(given, dict):
+            return given
+        algorithm = given.get("algorithm") or {}
+        kind = algorithm.get("kind") if isinstance(algorithm, dict) else getattr(algorithm, "kind", algorithm)
+        if given.get("mode") == "decentralized":
+            given = {**given, "algorithm": algorithm if kind else {"kind": "average", **algorithm}}
+            return given if kind == "allreduce" else {"weighting": "uniform", **given}
+        return {"weighting": "uniform", **given} if given.get("privacy") or kind in ROBUST_RULES else given
 
     @model_validator(mode="after")
     def _check_learner(self) -> Self:

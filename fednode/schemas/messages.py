@@ -21,6 +21,7 @@ Ticket = Annotated[str, Field(pattern=r"^[0-9a-f]{1,32}\.[0-9]{1,18}$")]
 Number = Annotated[int, Field(ge=0, le=10**15)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Word = Annotated[str, Field(max_length=64)]
+Members = Annotated[str, Field(pattern=r"^[0-9a-f]{1,256}$", description="Bit i stands for the i-th node.")]
 Metrics = Annotated[dict[Word, float], Field(max_length=MAX_METRICS)]
 
 
@@ -159,11 +160,11 @@ class Share(Message):
 
 
 class Skip(Message):
-    """A peer sits a round out."""
+    """A peer sits a round out, or has another partner in it."""
 
     kind: Literal["skip"] = "skip"
     first: Number
-    reason: Literal["dropout", "error", "invalid"]
+    reason: Literal["dropout", "error", "invalid", "unpaired"]
     detail: Text = ""
 
 
@@ -174,7 +175,23 @@ class Resync(Message):
     held: Token | None = None
 
 
-Body = Plan | Summary | Task | Update | Receipt | Decline | Share | Skip | Resync
+class Slice(Message):
+    """One step of a ring all-reduce. Without a step and a blob it only says who is still in the ring."""
+
+    kind: Literal["slice"] = "slice"
+    members: Members
+    step: Number | None = None
+    weight: Number = Field(0, description="The weight of the peers whose mean the blob holds.")
+
+
+class Total(Message):
+    """The result of a round's all-reduce is in the blob."""
+
+    kind: Literal["total"] = "total"
+    members: Members
+
+
+Body = Plan | Summary | Task | Update | Receipt | Decline | Share | Skip | Resync | Slice | Total
 
 
 class Manifest(Message):

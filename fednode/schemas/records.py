@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 FORMAT = 1
 
-DropReason = Literal["dropout", "offline", "deadline", "error", "invalid", "surplus", "out_of_step", "finished"]
+DropReason = Literal[
+    "dropout", "offline", "deadline", "error", "invalid", "surplus", "stale", "out_of_step", "finished"
+]
 
 
 class Record(BaseModel):
@@ -52,6 +54,7 @@ class NodeTrained(Record):
     seconds: float
     metrics: dict[str, float]
     bytes: int
+    task: tuple[int, int] | None = Field(None, description="In asynchronous rounds, its task's round and attempt.")
 
 
 class Dropped(Record):
@@ -77,7 +80,7 @@ class Retried(Record):
 
 
 class CaughtUp(Record):
-    """A peer passed over all rounds up to `round`, and took a neighbour's share of the next as its weights."""
+    """A peer passed over all rounds up to `round`, and took `source`'s weights to start the next from."""
 
     event: Literal["caught_up"] = "caught_up"
     source: str

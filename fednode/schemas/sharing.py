@@ -8,11 +8,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from fednode.errors import UsageError
-from fednode.schemas.base import OWN, explain
+from fednode.schemas.base import OWN, explain, is_code
 from fednode.schemas.config import Config
 from fednode.schemas.local_keys import LOCAL_KEYS
 
 Tree = dict[str, Any]
+
+_LOCAL_KEYS = {**LOCAL_KEYS, "algorithm.kind": is_code}
 
 MACHINE_KEYS = ("data.path", "device", "engine", "train.threads", "fleet")
 """Each process sets these for itself."""
@@ -46,7 +48,7 @@ def nest(flat: Mapping[str, Any]) -> Tree:
 
 
 def is_local(key: str, value: Any) -> bool:
-    return key in LOCAL_KEYS and isinstance(value, str) and LOCAL_KEYS[key](value)
+    return key in _LOCAL_KEYS and isinstance(value, str) and _LOCAL_KEYS[key](value)
 
 
 def _flat(config: Config, *, only_given: bool = False) -> Tree:
@@ -62,7 +64,12 @@ def shared_settings(config: Config) -> Tree:
 
 def fixed_settings(config: Config) -> Tree:
     """The shared settings that must stay the same for a whole run."""
-    return {key: value for key, value in shared_settings(config).items() if not key.startswith(ADJUSTABLE_KEYS)}
+    budgeted = ("rounds",) if config.privacy and config.privacy.epsilon else ()  # The noise follows from them.
+    return {
+        key: value
+        for key, value in shared_settings(config).items()
+        if key in budgeted or not key.startswith(ADJUSTABLE_KEYS)
+    }
 
 
 def fingerprints(config: Config) -> dict[str, str]:
@@ -91,4 +98,7 @@ def adopt_plan(settings: Mapping[str, Any], local: Config) -> Config:
                 f"{key} is {value!r:.80} here but {planned.get(key)!r:.80} in the coordinator's plan. "
                 "The plan decides shared settings: remove the local value, or make it match"
             )
-    return Config.model_validate(nest(planned))
+    adopted = Config.model_validate(nest(planned))
+    if local.privacy and adopted.privacy != local.privacy:  # Its defaults bind too.
+        raise UsageError("the coordinator's plan has other privacy settings than this node's, and may not change them")
+    return adopted

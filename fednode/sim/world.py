@@ -1,12 +1,14 @@
 """A whole federation on a virtual clock: the roles, and the host that each of them sees."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TypeVar
 
 from fednode.flow import Pending
 from fednode.jobs import Engine
 from fednode.roles.cast import Cast
-from fednode.roles.client import Briefing, Client, check_layout
+from fednode.roles.client import Client, check_layout
+from fednode.roles.coordinator import Coordinator
 from fednode.roles.host import Checkpoint, Outcome, Workshop
 from fednode.roles.role import Role
 from fednode.schemas.base import COORDINATOR
@@ -18,6 +20,7 @@ from fednode.sim.direct import DirectPost, Exchange
 from fednode.sim.fleet import Fleet
 from fednode.sim.timeline import Timeline
 from fednode.wire.codecs.coder import Coder, Passthrough
+from fednode.wire.layout import Part
 from fednode.wire.letters import Blob
 from fednode.wire.mailroom import Mailroom
 from fednode.wire.shaping import ShapedLink
@@ -42,8 +45,10 @@ class SimulatedHost:
     def configure(self, config: Config) -> None:
         """Links are shaped from the start."""
 
-    def coder(self, config: Config, engine: Engine) -> Coder:
-        return self._world.coder(engine)
+    def coder(self, config: Config, engine: Engine, parts: Sequence[Part]) -> Coder:
+        return (
+            Passthrough(parts) if config.codec.exact and not self._world.fleet.has_links else Coder(config.codec, parts)
+        )
 
     def spill(self, blob: Blob) -> Pending[Blob]:
         return self.compute(lambda: blob)
@@ -68,7 +73,6 @@ class World:
         self.broker = MemoryBroker(self.timeline)
         self.outcomes: dict[str, Outcome] = {}
         self._running = {COORDINATOR} if self.config.mode == "horizontal" else set(self.config.node_ids)
-        self._coder: Coder | None = None
         self._clients: dict[str, Client] = {}
 
     def report(self, record: Record) -> None:
@@ -84,12 +88,6 @@ class World:
             self.timeline.stopped = True
         elif outcome.error and outcome.error.exit_status == 2:  # A mistake in the set-up, which others would wait on.
             raise outcome.error
-
-    def coder(self, engine: Engine) -> Coder:
-        if self._coder is None:
-            coder = Coder(self.config.codec, engine.layout.parts)
-            self._coder = Passthrough(coder.parts) if coder.exact and not self.fleet.has_links else coder
-        return self._coder
 
     def run(self) -> None:
         config = self.config
@@ -120,6 +118,7 @@ class World:
 
     def _enrol_all(self, coordinator: Role) -> None:
         """Clients that do not exist yet count as online and ready."""
+        assert isinstance(coordinator, Coordinator)
         self._coordinator = coordinator
         ready = self.cast.status.model_copy(update={"plan": coordinator.status.instance})
         for node in self.config.node_ids:
@@ -131,8 +130,10 @@ class World:
         status = self._coordinator.status
         assert isinstance(client, Client)
         assert status.run
-        engine = self.workshop.engine(self.config, node, None)
-        if engine is not (planned := self.workshop.engine(self.config, None, None)):
-            check_layout(engine, node, planned.layout.spec)
-        client.brief(Briefing(status.run, status.instance, self.config, engine, self.coder(engine), self.cast.faults))
+        recipe = self._coordinator.recipe
+        if self.config.learner:
+            engine = self.workshop.engine(self.config, node, None)
+            check_layout(engine, node, recipe.engine.layout.spec)
+            recipe = replace(recipe, engine=engine)
+        client.brief(status.run, status.instance, recipe, self.cast.faults)
         self._clients[node] = client

@@ -29,6 +29,8 @@ class Blob:
     """Bytes in any buffer. A simulation that sends nothing may put the weights themselves here."""
     size: int
     sha256: str = ""
+    decoded: Any = None
+    """What the sender knows it to decode to, which spares a receiver in the same simulation the work."""
 
     @classmethod
     def of(cls, data: bytes | bytearray | memoryview) -> "Blob":

@@ -69,7 +69,8 @@ class Outbox:
             outgoing.owed.clear()
         else:
             outgoing.owed.pop(recipient, False)
-        if not outgoing.owed and self._letters.pop(outgoing.envelope.id, None):
+        if not outgoing.owed and outgoing.envelope.id in self._letters:
+            del self._letters[outgoing.envelope.id]
             if outgoing.timer:
                 outgoing.timer.cancel()
             if outgoing.stock:

@@ -28,10 +28,11 @@ import torch, fednode
 def tensors():
     generator = torch.Generator().manual_seed(1)
     noise = lambda *shape: torch.randn(*shape, generator=generator, dtype=torch.float64)
-    state = {str(kind)[6:]: noise(300, 70).to(kind) for kind in (torch.float32, torch.float64, torch.float16, torch.bfloat16)}
+    state = {kind: noise(300, 70).to(getattr(torch, kind)) for kind in ("float32", "float64", "float16", "bfloat16")}
     state |= torch.nn.BatchNorm1d(3).state_dict()
     state |= {"tied": state["float32"], "scalar": torch.tensor(-0.0), "empty": torch.zeros(0, 4), "flags": noise(9) > 0}
-    return state | {"big": torch.tensor([2**62 + 1, -2**63]), "mask": torch.tensor([0, -torch.inf, 3e38]), "turned": noise(3, 4).T}
+    state |= {"big": torch.tensor([2**62 + 1, -2**63]), "mask": torch.tensor([0, -torch.inf, 3e38])}
+    return state | {"turned": noise(3, 4).T}
 
 class Unchanging:
     def __init__(self, node):

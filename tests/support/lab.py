@@ -81,7 +81,8 @@ class Process(Results):
     def until(self, condition, seconds=60):
         def met():
             was_running = self.running
-            assert (value := condition()) or was_running, self.output
+            value = condition()
+            assert value or was_running, self.output
             return value
 
         return wait_until(met, seconds)

@@ -48,13 +48,22 @@ def _groups(copied: int, width: int) -> list[tuple[int, int]]:
     return [(2 * pair, 2) for pair in range(pairs)] + [(first, 1) for first in range(2 * pairs, width)]
 
 
-def read_raw(header: memoryview, out: Array) -> None:
+def read_block(reader: Reader, tag: int, header: memoryview, out: Array, base: Array | None) -> None:
+    if tag == Tag.RAW:
+        _read_raw(header, out)
+    elif tag == Tag.PLANES or (tag == Tag.DIFFERENCE and base is not None):
+        _read_planes(reader, header, out, base if tag == Tag.DIFFERENCE else None)
+    else:
+        raise corrupt(f"a block has the unexpected tag {tag}")
+
+
+def _read_raw(header: memoryview, out: Array) -> None:
     if len(header) != out.nbytes:
         raise corrupt("the blob does not fit the model's shapes")
     out.view(np.uint8)[:] = np.frombuffer(header, np.uint8)
 
 
-def read_planes(reader: Reader, header: memoryview, out: Array, base: Array | None) -> None:
+def _read_planes(reader: Reader, header: memoryview, out: Array, base: Array | None) -> None:
     width, words = out.itemsize, _as_integers(out)
     if len(header) != 1 or header[0] >= width:
         raise corrupt("a block's header is wrong")

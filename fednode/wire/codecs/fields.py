@@ -24,6 +24,9 @@ class Tag(IntEnum):
     ZSTD = 1
     PLANES = 2
     DIFFERENCE = 3
+    HALF = 4
+    GRID = 5
+    SPARSE = 6
 
 
 def corrupt(detail: str) -> Refusal:

@@ -1,0 +1,88 @@
+"""Synchronous rounds: choose a cohort, wait for its updates, and try again if too few come."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import count
+from math import ceil
+
+from fednode.algorithms.aggregation import Aggregation
+from fednode.algorithms.sampling import cohort_size, draw_cohort
+from fednode.errors import RunError, name_some
+from fednode.roles.canvass import Canvass
+from fednode.roles.coordinator import Coordinator
+from fednode.schemas.messages import Update
+from fednode.schemas.records import Chosen, Dropped, Retried
+
+
+def list_reasons(drops: Iterable[Dropped]) -> str:
+    """Lines to end a message with."""
+    nodes: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for dropped in drops:
+        nodes[dropped.detail or dropped.reason][dropped.node] = None
+    return "".join(f"\n  node {name_some(sorted(some))}: {reason}" for reason, some in list(nodes.items())[:10])
+
+
+class SynchronousCoordinator(Coordinator):
+    _fruitless = 0
+    """Private rounds in a row in which every chosen node's code raised."""
+
+    async def play(self) -> None:
+        for attempt in count():
+            await self.wait_for("to come online", self.limits.min_nodes, self._available)
+            cohort, wanted = self.draw(attempt)
+            self.host.report(
+                Chosen(by=self.node, round=self.round, attempt=attempt, nodes=self.clients.in_order(cohort))
+            )
+            aggregation = self.aggregation()
+            updates, canvass = await self._collect(cohort, wanted, attempt, aggregation)
+            useful = sum(update.examples > 0 for update in updates.values())
+            if self.recipe.privacy:  # A retry would make the sampling depend on who answered.
+                self._check_fruitful(useful, canvass)
+                break
+            if useful >= self.limits.min_nodes:
+                break
+            shortfall = f"{useful} usable update(s), where round.min_nodes is {self.limits.min_nodes}"
+            if attempt >= self.limits.retries:
+                reasons = list_reasons(canvass.dropped.values())
+                raise RunError(f"round {self.round} failed {attempt + 1} time(s), last with {shortfall}.{reasons}")
+            self.host.report(Retried(by=self.node, round=self.round, attempt=attempt, detail=shortfall))
+        self.canvasses.clear()
+        del canvass  # It holds the last model.
+        await self.conclude(aggregation, updates, len(cohort))
+
+    def _check_fruitful(self, useful: int, canvass: Canvass) -> None:
+        errors = [dropped for dropped in canvass.dropped.values() if dropped.reason == "error"]
+        self._fruitless = 0 if useful else self._fruitless + bool(errors)
+        if self._fruitless > min(self.limits.retries, self.config.rounds - 1):
+            raise RunError(f"no node could train in {self._fruitless} round(s).{list_reasons(errors)}")
+
+    def _available(self) -> set[str]:
+        ready = self.clients.ready
+        return ready if self.vanished <= ready else ready | self.vanished
+
+    def draw(self, attempt: int) -> tuple[list[str], int]:
+        """The cohort, and how many of its updates to take."""
+        available = self._available()
+        if self.recipe.privacy:
+            cohort = [node for node in self.recipe.privacy.sample(self.round) if node in available]
+            return cohort, len(cohort)
+        members = self.config.node_ids or sorted(available)
+        wanted = max(cohort_size(self.limits.fraction, len(members)), self.limits.min_nodes)
+        size = min(ceil(round(wanted * self.limits.over_select, 6)), len(available))
+        cohort = draw_cohort(members, size, available.__contains__, self.config.seed, self.round, attempt)
+        # Asked in node order, answers tend to come in their turn; but a race must favour no id.
+        return cohort if size > wanted else self.clients.in_order(cohort), wanted
+
+    async def _collect(
+        self, cohort: list[str], wanted: int, attempt: int, aggregation: Aggregation
+    ) -> tuple[dict[str, Update], Canvass]:
+        roster, faults = self.clients.roster, self.faults
+        for node in self.vanished.intersection(cohort).difference(roster.online):
+            roster.expect(node, self.limits.grace + (faults.of(node).downtime or 0))
+        self.vanished = set() if faults.quiet else {node for node in cohort if faults.drops(node, self.round, attempt)}
+        updates: dict[str, Update] = {}
+        canvass = await self.ask(self.question("train", attempt), cohort, wanted)
+        with self.waiting("to train", lambda: list(canvass.awaited)):
+            while letters := await canvass.next_answers():
+                updates |= await self.take(canvass, letters, aggregation)
+        return updates, canvass
