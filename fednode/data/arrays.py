@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fednode.data.blocks import blocks, on_threads
 from fednode.data.moments import moments_of, pooled
 from fednode.data.raw import Labels, Raw
 from fednode.data.words import Text
@@ -12,9 +13,6 @@ from fednode.errors import UsageError
 from fednode.schemas.data import MAX_COLUMNS
 from fednode.schemas.dataset import LARGEST_VALUE, DataDescription, Form, InputSummary
 from fednode.wire.layout import Array
-
-_BLOCK_VALUES = 2**18
-"""Rows are converted a block at a time, which stays in the cache and needs no second copy of the data."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +31,8 @@ class ArrayInputs:
             if self.x.shape[axis] > MAX_COLUMNS:
                 raise UsageError(f"data.normalize: {self.name} has more than {MAX_COLUMNS:,} features; scale it first")
             planes = np.moveaxis(self.x, axis, 0)
-            blocks = [training[block] for block in _blocks(len(training), planes[0, :1].size)]
-            moments = [pooled(moments_of(plane[block] / self._full_scale) for block in blocks) for plane in planes]
+            parts = [training[block] for block in blocks(len(training), planes[0, :1].size)]
+            moments = [pooled(moments_of(plane[part] / self._full_scale) for part in parts) for plane in planes]
         integers = self.x.dtype.kind in "iu" and self._full_scale == 1
         return InputSummary(form=self.form, shape=self.x.shape[1:], integers=integers, moments=tuple(moments))
 
@@ -43,11 +41,15 @@ class ArrayInputs:
         out = np.empty((len(rows), *description.row_shape), description.input_dtype)
         along = (-1, 1, 1) if self.form == "images" else (-1,)
         mean, scale = np.reshape(description.input_mean, along), np.reshape(description.input_scale, along)
-        for block in _blocks(len(rows), out[:1].size):
-            values = self.x[rows[block]]
+
+        def fill(block: slice) -> None:
+            out[block] = self.x[rows[block]]
             if self._full_scale != 1:
-                values = np.divide(values, self._full_scale, dtype=np.float32)
-            out[block] = (values - mean) / scale if mean.size else values
+                out[block] /= self._full_scale
+            if mean.size:
+                out[block] = (out[block] - mean) / scale
+
+        on_threads(fill, blocks(len(rows), out[:1].size))
         return out
 
     @property
@@ -61,11 +63,6 @@ class ArrayInputs:
             raise UsageError(f"{self.name}: an example has shape {list(shape)}, but this run's have {list(wanted)}")
         if description.input_dtype == "int64" and self.x.dtype.kind == "f":
             raise UsageError(f"{self.name}: the inputs are {self.x.dtype}, but this run's model takes integers")
-
-
-def _blocks(rows: int, values_per_row: int) -> list[slice]:
-    step = max(1, _BLOCK_VALUES // max(1, values_per_row))
-    return [slice(start, start + step) for start in range(0, rows, step)]
 
 
 def from_arrays(name: str, x: Array, y: Array | None, class_names: tuple[str, ...] = ()) -> Raw:

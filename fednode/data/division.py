@@ -157,7 +157,7 @@ def cut(rows: Array, nodes: Sequence[str], sizes: Sequence[int]) -> dict[str, Ar
 
 def _labels_to_deal_by(config: Config, description: DataDescription, raw: Raw, examples: Array) -> Array:
     kind = config.data.partition.kind
-    if kind in ("iid", "quantity"):
+    if kind in ("iid", "quantity"):  # These look at no label.
         return examples
     if description.target_shape not in ((), (1,)):
         raise UsageError(f"data.partition: {kind} needs one label for each example; use iid or quantity")

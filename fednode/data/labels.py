@@ -57,7 +57,10 @@ def summarise_labels(config: Config, raw: Raw, training: Array, normalize: bool)
             common |= {"distinct": len(seen), "span": (float(seen[0]), float(seen[-1]))}
         numbered = common["kind"] == "integers" and not (seen < 0).any()
         if not numbered and (task == "classification" or len(seen) <= FEW_CLASSES):
-            common["values"] = _class_names(config, raw, Text.of(labels))
+            if config.data.classes or len(seen) > FEW_CLASSES:
+                common["values"] = _class_names(config, raw, Text.of(labels))
+            else:
+                common["values"] = tuple(map(number_as_word, seen.tolist()))
     return LabelSummary(shape=labels.shape[1:], **common)
 
 
@@ -166,13 +169,13 @@ def encode_labels(description: DataDescription, labels: Labels, place: Callable[
     if isinstance(labels, Text):
         return _numbered(labels, classes, place)
     # In arrays, numbers count the classes off, unless the classes are themselves other numbers.
-    by_value = any(re.fullmatch(r"-?[\d.]+", name) for name in classes[:1]) and not _are_counted(classes)
-    if description.form == "table" or by_value:
+    by_value = description.form == "table" or any(re.fullmatch(r"-?[\d.]+", name) for name in classes[:1])
+    if by_value and not _are_counted(classes):
         return _numbered(Text.of(labels), classes, place)
-    known = (labels >= 0) & (labels < description.outputs) & (labels % 1 == 0)
+    known = (labels >= 0) & (labels < description.outputs) & (labels == np.floor(labels))
     if len(unknown := np.argwhere(~(known | (labels == UNSCORED) if shape else known))):
         raise UsageError(
-            f"{place(unknown[0, 0])}: the label {labels[tuple(unknown[0])]} is not one of this run's "
+            f"{place(unknown[0, 0])}: the label {labels[tuple(unknown[0])]:g} is not one of this run's "
             f"{description.outputs:,} classes, numbered from 0; to have more, list them all in data.classes"
         )
     return labels.astype(np.int64, copy=False)

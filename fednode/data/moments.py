@@ -15,7 +15,9 @@ FEWEST_VALUES = 3
 def moments_of(values: Array) -> Moments:
     if values.size < FEWEST_VALUES:
         return 0, 0.0, 0.0
-    return values.size, float(values.mean(dtype=np.float64)), float(values.var(dtype=np.float64))
+    mean = float(values.mean(dtype=np.float64))
+    deviations = np.subtract(values, mean, dtype=np.float64)
+    return values.size, mean, float(np.square(deviations, out=deviations).mean())
 
 
 def pooled(parts: Iterable[Moments]) -> Moments:

@@ -5,7 +5,6 @@ import pickle
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fednode.data.arrays import ArrayInputs, indexed
+from fednode.data.blocks import on_threads
 from fednode.data.raw import Raw, Source
 from fednode.errors import UsageError
 from fednode.schemas.config import Config
@@ -67,8 +67,7 @@ def open_named(config: Config) -> Source:
         *train, (test_x, test_y) = (_cifar_batch(file, name) for file in _locate(name, config.data.path))
         x, y = map(np.concatenate, zip(*train, strict=True))
     else:
-        with ThreadPoolExecutor(2) as threads:
-            x, y, test_x, test_y = threads.map(_idx, _locate(name, config.data.path))
+        x, y, test_x, test_y = on_threads(_idx, _locate(name, config.data.path))
     return Source(raw(x, y), test=raw(test_x, test_y))
 
 
@@ -91,8 +90,13 @@ def _synthetic(nodes: int, per_node: int | None) -> tuple[Array, Array, Array, A
         )
     from sklearn.datasets import make_classification
 
-    x, y = make_classification(count + SYNTHETIC_TEST_ROWS, 16, n_informative=12, n_classes=3, random_state=42)
-    x = x.astype(np.float32)
+    # Its own last step, shuffling rows and then features, is done here in float32, at half the peak memory.
+    rng = np.random.RandomState(42)
+    x, y = make_classification(
+        count + SYNTHETIC_TEST_ROWS, 16, n_informative=12, n_classes=3, shuffle=False, random_state=rng
+    )
+    x, rows = x.astype(np.float32), rng.permutation(len(y))
+    x, y = x.take(rows, axis=0).take(rng.permutation(16), axis=1), y[rows]
     return x[:count], y[:count], x[count:], y[count:]
 
 

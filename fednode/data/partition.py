@@ -36,7 +36,7 @@ def deal(partition: Partition, labels: Array, nodes: int, rng: np.random.Generat
 
 
 def _equal_sizes(count: int, parts: int) -> Array:
-    sizes = np.full(parts, count // parts)
+    sizes: Array = np.full(parts, count // parts)
     sizes[: count % parts] += 1
     return sizes
 

@@ -45,4 +45,4 @@ def _targets(description: DataDescription) -> str:
     label = description.reading.label
     if description.task == "regression":
         return f"regression on {label!r}" if label else "regression"
-    return f"{description.outputs:,} classes" + (f" in {label!r}" if label else "")
+    return f"{description.outputs:,} classes" + (f" in {label!r} ({listed(description.classes, 6)})" if label else "")

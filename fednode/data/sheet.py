@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,7 +41,8 @@ class Sheet:
     """The mark that `data.decimal` states."""
     usual_decimal: str | None = "."
     """The mark of this kind of file, where nothing in it shows which."""
-    _values: dict[str, Array | Text] = field(default_factory=dict, init=False)
+    shown_decimal: str | None = None
+    """The mark in columns that were read as numbers already."""
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -58,7 +59,7 @@ class Sheet:
 
     def cell(self, row: int, column: str) -> str:
         value = self.columns[column][int(row)].as_py()
-        return "" if value is None else str(value).strip()
+        return "" if value is None else str(value).strip().removesuffix(".0" if isinstance(value, float) else "")
 
     def error(self, row: int, column: str, problem: str, kind: type[UsageError] = UsageError) -> UsageError:
         cell = self.cell(row, column)
@@ -71,35 +72,30 @@ class Sheet:
     def strings(self, column: str) -> Any:
         cells = self.columns[column]
         try:
-            return pc.cast(cells, pa.large_string())
+            return cells if _is_text(cells) else pc.cast(cells, pa.string())
         except pa.ArrowException:
             raise self.error(0, column, f"is {cells.type}, not a number or a word; add it to data.ignore") from None
 
     def words(self, column: str, literal: Collection[str] = ()) -> Text:
         """`literal` holds the words of NO_VALUE that mean something here."""
-        codes, spellings = self._distinct(column)
-        words = tuple(map(unescaped, spellings.to_pylist()))
-        empty = np.array([not word or (word.lower() in NO_VALUE and word.lower() not in literal) for word in words])
-        return Text(np.where(np.append(empty, True)[codes], -1, codes), words)
+        return _as_words(*self._distinct(column), literal)
 
     def values(self, column: str) -> Array | Text:
         """Numbers, with NaN for empty cells, if every cell is one; words if none is."""
-        if column not in self._values:
-            values = self._read(column)
-            if not isinstance(values, Text) and (huge := np.abs(values) > LARGEST_VALUE).any():
-                raise self.error(int(huge.argmax()), column, "is too large for a model; correct it or remove the row")
-            self._values[column] = values
-        return self._values[column]
+        values = self._read(column)
+        if not isinstance(values, Text) and (huge := (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)).any():
+            raise self.error(int(huge.argmax()), column, "is too large for a model; correct it or remove the row")
+        return values
 
     def _distinct(self, column: str) -> tuple[Array, Any]:
         encoded = pc.dictionary_encode(self.strings(column)).combine_chunks()
         return pc.fill_null(encoded.indices, -1).to_numpy(), encoded.dictionary
 
     @cached_property
-    def _likely_decimal(self) -> str | None:
+    def likely_decimal(self) -> str | None:
         texts = [cells[:SAMPLE] for cells in self.columns.values() if _is_text(cells)]
-        if self.decimal or not texts:
-            return self.decimal
+        if self.decimal or self.shown_decimal or not texts:
+            return self.decimal or self.shown_decimal
         sample = pa.chunked_array([chunk for cells in texts for chunk in pc.cast(cells, pa.large_string()).chunks])
         votes = Readings.of(pc.utf8_trim_whitespace(sample[: 100 * SAMPLE])).votes()
         return next(iter(votes)) if len(votes) == 1 else None
@@ -110,7 +106,7 @@ class Sheet:
             return self.words(column)
         if pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type):
             return np.asarray(pc.cast(cells, pa.float64(), safe=False).to_numpy())
-        mark = self._likely_decimal or self.usual_decimal
+        mark = self.likely_decimal or self.usual_decimal
         if mark and _is_text(cells) and (values := plain_numbers(cells, mark)) is not None:
             return values
         return self._read_with_care(column)
@@ -124,16 +120,16 @@ class Sheet:
         def rows_of(chosen: Array) -> Array:
             return np.flatnonzero(np.append(chosen, False)[codes])
 
+        if not readings.numbers.any() and not empty.all():
+            return _as_words(codes, spellings)
         numbers, words = rows_of(readings.numbers), rows_of(~readings.numbers & ~empty)
-        if len(words) and not len(numbers):
-            return self.words(column)
         if len(words):
             row, problem = (words[0], "is not a number") if len(words) <= len(numbers) else (numbers[0], "is a number")
             fix = "correct it, or add the column to data.categorical or data.ignore"
             raise self.error(row, column, f"{problem}, unlike most of its column; {fix}", MixedColumnError)
 
         votes = readings.votes()
-        mark = self.decimal or max(votes, key=votes.__getitem__, default=self._likely_decimal)
+        mark = self.decimal or max(votes, key=votes.__getitem__, default=self.likely_decimal)
         unusual = matches(spellings, "," if self.usual_decimal else "[.,]")
         if mark is None and len(unclear := rows_of(readings.ambiguous & unusual)):
             raise self.error(unclear[0], column, "could be thousands or decimals; set data.decimal to '.' or ','")
@@ -144,13 +140,20 @@ class Sheet:
         return np.append(written_numbers(pc.if_else(empty, None, spellings), mark), np.nan)[codes]
 
 
+def _as_words(codes: Array, spellings: Any, literal: Collection[str] = ()) -> Text:
+    words = tuple(map(unescaped, spellings.to_pylist()))
+    empty = [not word or (word.lower() in NO_VALUE and word.lower() not in literal) for word in words]
+    return Text(np.where(np.append(empty, True)[codes], -1, codes) if any(empty) else codes, words)
+
+
 def _is_text(cells: Any) -> bool:
     return bool(pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type))
 
 
 def _blank(cells: Any) -> Array:
     if _is_text(cells):
-        return ~matches(cells, r"[^\s\pZ]")
+        cells = pc.equal(pc.binary_length(pc.utf8_trim_whitespace(cells)), 0)
+        return np.asarray(pc.fill_null(cells, True).to_numpy())
     return np.asarray(pc.is_null(cells, nan_is_null=True).to_numpy())
 
 

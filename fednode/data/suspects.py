@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 
+from fednode.data.numerals import SAMPLE
 from fednode.data.sheet import Sheet
 from fednode.data.words import Text, key_of
 from fednode.wire.layout import Array
@@ -20,7 +21,7 @@ _FEW_CATEGORIES = 20
 
 def check_numbers(sheet: Sheet, column: str, values: Array) -> None:
     fix = "add the column to data.ignore, or to data.numeric or data.categorical if it is an input"
-    name, steps = key_of(column), np.diff(values)
+    name, steps = key_of(column), np.diff(values[:SAMPLE])
     enough = len(values) >= _ENOUGH_TO_TELL
     if re.fullmatch(_ID_NAME, name) or re.search(r"[a-z]I[Dd]$", column) or (enough and (steps == 1).all()):
         raise sheet.error(0, column, f"looks like an id or a row number; {fix}")
@@ -36,7 +37,7 @@ def check_words(sheet: Sheet, column: str, text: Text) -> None:
     if not len(filled):
         return
     fix = "add the column to data.ignore, or to data.categorical if each value is a category"
-    distinct = len(np.unique(text.codes[filled]))
+    distinct = np.count_nonzero(np.bincount(text.codes + 1)[1:])
     sample = [text.words[code].lower() for code in text.codes[filled[:100]]]
 
     def mostly(pattern: str) -> bool:
@@ -62,6 +63,7 @@ def check_last_row(sheet: Sheet) -> None:
 
 
 def check_text_labels(sheet: Sheet, column: str, text: Text) -> None:
-    if all(re.fullmatch(_AMOUNT, word) for word in text.words[:100] if word) and (text.codes >= 0).any():
+    pattern = f"{_AMOUNT}|{_WITH_UNIT}" if len(text.words) >= _ENOUGH_TO_TELL else _AMOUNT
+    if all(re.fullmatch(pattern, word.lower()) for word in text.words[:100] if word) and (text.codes >= 0).any():
         fix = "write plain numbers, or set task: classification if each is a class"
         raise sheet.error(int((text.codes >= 0).argmax()), column, f"is a number with a sign or a unit; {fix}")

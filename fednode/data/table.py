@@ -1,12 +1,12 @@
 """A table as examples: its label, its input columns and its empty cells."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from fednode.data import suspects
+from fednode.data.blocks import blocks, on_threads
 from fednode.data.moments import moments_of
 from fednode.data.raw import Labels, Raw, Request
 from fednode.data.sheet import NO_VALUE, MixedColumnError, Sheet
@@ -17,6 +17,7 @@ from fednode.schemas.dataset import MAX_CATEGORIES, Column, DataDescription, For
 from fednode.wire.layout import Array
 
 LABEL_NAMES = ("label", "target", "class", "y")
+_MANY_ROWS = 50_000
 
 
 def expected_headers(request: Request) -> list[str]:
@@ -38,51 +39,72 @@ class TableInputs:
 
     def summarise(self, training: Array, normalize: bool) -> InputSummary:
         vouched_for = _headers(self.sheet, (*self.reading.categorical, *self.reading.numeric))
-        columns = []
-        for header, values in self.columns.items():
+
+        def column(header: str) -> Column:
+            values = self.columns[header]
             if isinstance(values, Text):
                 if header not in vouched_for:
                     suspects.check_words(self.sheet, header, values)
-                columns.append(Column(name=header, categories=self._categories(header, values)))
-            else:
-                if header not in vouched_for:
-                    suspects.check_numbers(self.sheet, header, values)
-                known = values[training]
-                columns.append(Column(name=header, moments=moments_of(known[~np.isnan(known)])))
-        return InputSummary(form="table", columns=tuple(columns), ignored=_headers(self.sheet, self.reading.ignore))
+                return Column(name=header, categories=self._categories(header, values))
+            if header not in vouched_for:
+                suspects.check_numbers(self.sheet, header, values)
+            known = values.take(training)
+            return Column(name=header, moments=moments_of(known[~np.isnan(known)] if self._fills else known))
+
+        columns = tuple(on_threads(column, list(self.columns), len(self.sheet) > _MANY_ROWS))
+        return InputSummary(form="table", columns=columns, ignored=_headers(self.sheet, self.reading.ignore))
+
+    @property
+    def _fills(self) -> bool:
+        return self.reading.missing == "mean"
 
     def _categories(self, header: str, text: Text) -> tuple[str, ...]:
-        categories = text[self.usable].distinct()
+        categories = (text if len(self.usable) == len(text) else text[self.usable]).distinct()
         if len(categories) > MAX_CATEGORIES or any(len(word) > MAX_WORD for word in categories):
             limits = f"{MAX_CATEGORIES:,} categories of {MAX_WORD} characters"
             raise self.sheet.error(0, header, f"is in a column past the limit of {limits}; add it to data.ignore")
         return categories
 
     def encode(self, description: DataDescription, rows: Array) -> Array:
-        by_input = np.empty((description.row_shape[0], len(rows)), np.float32)
-        for index, values in enumerate(self._inputs(description, rows)):
-            if description.input_mean:
-                values = (values - description.input_mean[index]) / description.input_scale[index]
-            by_input[index] = values
-        return np.ascontiguousarray(by_input.T)
+        headers = _agreed_headers(self.sheet, description)
+        sources = [self._source(column, header) for column, header in zip(description.columns, headers, strict=True)]
+        out = np.empty((len(rows), description.row_shape[0]), np.float32)
+        mean, scale = np.array(description.input_mean)[:, None], np.array(description.input_scale)[:, None]
 
-    def _inputs(self, description: DataDescription, rows: Array) -> Iterator[Array]:
-        for column, header in zip(description.columns, _agreed_headers(self.sheet, description), strict=True):
-            values = self.columns[header]
-            if column.categories is None:
-                values = _as_numbers(self.sheet, header, values)[rows]
-                yield np.where(np.isnan(values), column.moments[1], values)
-                continue
-            text = (values if isinstance(values, Text) else self.sheet.words(header))[rows]
-            positions = text.positions_in(column.categories)
-            if self.reading.missing != "mean" and len(unknown := rows[positions < 0]):
-                raise self.sheet.error(
-                    unknown.min(),
-                    header,
-                    f"is not one of this run's categories ({listed(column.categories)}); correct it. "
-                    "A run with data.missing: mean takes it for an empty cell",
+        def fill(block: slice) -> None:
+            picked = rows[block]
+            by_input, start = np.empty((out.shape[1], len(picked))), 0
+            for column, source in zip(description.columns, sources, strict=True):
+                width = 1 if column.categories is None else len(column.categories)
+                values = source.take(picked)
+                by_input[start : start + width] = (
+                    values == np.arange(width)[:, None] if column.categories is not None else values
                 )
-            yield from (positions == position for position in range(len(column.categories)))
+                start += width
+            if mean.size:
+                by_input -= mean
+                by_input /= scale
+            out[block] = by_input.T
+
+        # A wide table's blocks have many rows all the same, as each column of each costs a call.
+        on_threads(fill, blocks(len(rows), min(out.shape[1], 500)))
+        return out
+
+    def _source(self, column: Column, header: str) -> Array:
+        """Each row's number, or the position of its category."""
+        values = self.columns[header]
+        if column.categories is None:
+            numbers = _as_numbers(self.sheet, header, values)
+            return np.where(np.isnan(numbers), column.moments[1], numbers) if self._fills else numbers
+        positions = (values if isinstance(values, Text) else self.sheet.words(header)).positions_in(column.categories)
+        if not self._fills and positions.min() < 0 and len(unknown := self.usable[positions[self.usable] < 0]):
+            raise self.sheet.error(
+                unknown[0],
+                header,
+                f"is not one of this run's categories ({listed(column.categories)}); correct it. "
+                "A run with data.missing: mean takes it for an empty cell",
+            )
+        return positions.astype(np.int16)
 
 
 def from_sheet(sheet: Sheet, request: Request) -> Raw:
@@ -108,12 +130,12 @@ def from_sheet(sheet: Sheet, request: Request) -> Raw:
     else:
         wordy = categorical
 
-    columns: dict[str, Labels] = {
-        header: sheet.words(header, NO_VALUE if header in categorical else ())
-        if header in wordy
-        else sheet.values(header)
-        for header in headers
-    }
+    def read(header: str) -> Labels:
+        return (
+            sheet.words(header, NO_VALUE if header in categorical else ()) if header in wordy else sheet.values(header)
+        )
+
+    columns = dict(zip(headers, on_threads(read, headers, len(sheet) > _MANY_ROWS), strict=True))
     for header in set(_headers(sheet, reading.numeric)) & set(columns):
         _as_numbers(sheet, header, columns[header])
     labels = _labels(sheet, label, request) if label else None
@@ -189,7 +211,7 @@ def _usable_rows(
     dropped, filled = np.zeros(len(sheet), bool), 0
     for header, values in (essential | inputs).items():
         empty = values.codes < 0 if isinstance(values, Text) else np.isnan(values)
-        if not (count := int(empty.sum())):
+        if not (count := int(np.count_nonzero(empty))):
             continue
         if reading.missing == "drop" and count < len(sheet):
             dropped |= empty

@@ -19,7 +19,8 @@ def tidy(word: str) -> str:
 
 def key_of(word: str) -> str:
     """What all spellings of a word share."""
-    word = tidy(word).casefold()
+    word = tidy(unicodedata.normalize("NFKC", word)).casefold()
+    word = re.sub(r"(?<=\w)\.$", "", word)
     return re.sub(r"^(-?)0*(\d+)([.,]0{1,2})?$", r"\1\2", word)
 
 
@@ -57,9 +58,9 @@ class Text:
 
     @classmethod
     def of(cls, values: Array) -> Self:
-        words, codes = np.unique(values, return_inverse=True)
+        words = np.unique(values)
         spell = tidy if values.dtype.kind == "U" else number_as_word
-        return cls(codes.reshape(values.shape), tuple(map(spell, words.tolist())))
+        return cls(np.searchsorted(words, values), tuple(map(spell, words.tolist())))
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -69,7 +70,7 @@ class Text:
 
     def distinct(self) -> tuple[str, ...]:
         """The words in use, each in its commonest spelling."""
-        counts = np.bincount(self.codes[self.codes >= 0], minlength=len(self.words))
+        counts = np.bincount(self.codes.ravel() + 1, minlength=len(self.words) + 1)[1:]
         ranked = sorted((-count, word) for count, word in zip(counts.tolist(), self.words, strict=True) if count)
         return merge_spellings(word for _, word in ranked)
 

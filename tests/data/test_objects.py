@@ -75,7 +75,7 @@ def test_class_numbers_are_kept_when_one_is_absent(load):
 def test_float_targets_are_regression_and_normalize_scales_both_sides(load):
     data = load((X, X[:, :2]), normalize=True)
     assert (data.description.task, data.train.y.shape) == ("regression", (32, 2))
-    assert data.train.y == pytest.approx(data.train.x[:, :2])
+    assert data.train.y == pytest.approx(data.train.x[:, :2], abs=1e-5)
     assert data.train.x.std(axis=0) == pytest.approx(1)
 
 

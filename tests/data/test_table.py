@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from fednode.data import delimited
 from fednode.data.load import read_for_model
 from fednode.errors import UsageError
 from fednode.schemas.dataset import DataDescription
@@ -52,6 +53,7 @@ def test_scaling_comes_from_the_training_rows_alone(load, write):
         CLEAN.replace("cat\n", "cat,\n"),
         CLEAN.replace(",", " , ").replace("size", " SIZE").replace("label", "Label"),
         CLEAN.replace("900,dog", "900, DOG\u00a0").replace("-3,red", "\u22123,Red"),
+        CLEAN.replace("40,dog", "40,dog.").replace("7,cat", "7,\uff43\uff41\uff54"),
         CLEAN.replace("15000", '"15,000"').replace(",red", ', "red"'),
         CLEAN.replace("colour", '"colour\n"'),
         FRAME[["label", "price", "size", "colour"]].to_csv(index=False),
@@ -69,6 +71,25 @@ def test_workbooks_parquet_and_frames_give_the_csv_result(load, write, tmp_path)
     clean = load(write("t.csv", CLEAN))
     for source in (tmp_path / "t.xlsx", tmp_path / "t.parquet", FRAME, (FRAME.drop(columns="label"), FRAME.label)):
         assert same(load(source), clean)
+
+
+@pytest.mark.parametrize("clean", [CLEAN, EUROPEAN, CLEAN.replace("\n", "\r\n"), CLEAN.replace("red", '"red"')])
+@pytest.mark.parametrize(
+    "last", ["", "\n,,,\n", "1 200,red,n/a,cat", "1,red,oops,cat", '1,"a\nb",2,cat', '1,red,2,"cat\n1,red,2,dog']
+)
+def test_a_long_file_is_read_by_the_same_rules_as_a_short_one(load, write, monkeypatch, clean, last):
+    header, body = clean.split("\n", 1)
+    path = write("t.csv", f"Title\n{header}\n{body * 20}{last.replace(',', header[4])}")
+
+    def outcome():
+        try:
+            return load(path, missing="mean").train.x.tolist()
+        except UsageError as error:
+            return str(error)
+
+    short = outcome()
+    monkeypatch.setattr(delimited, "HEAD_SIZE", 500)
+    assert outcome() == short
 
 
 def with_column(name, values):
@@ -93,7 +114,7 @@ def with_column(name, values):
         (CLEAN.replace("red", "rosé").encode("cp1252"), "not utf-8 text.*data.encoding", {"encoding": "cp1252"}),
         (CLEAN.replace("label", "pet"), "set data.label", {"label": "PET"}),
         (CLEAN.replace("2.25", '"2,25"'), "row 3, column 'size'.*decimal mark", None),
-        (CLEAN.replace("2.25", "2,25"), "row 3: .* 5 cells", None),
+        (CLEAN.replace("2.25", "2,25"), "row 3: .* has 4 cells, but this row has 5", None),
         (CLEAN.replace("900,dog", '900,"dog'), "row 3: a quotation mark", None),
         (CLEAN + "11.4,Total,19647,cat\n", "row 8, column 'colour'.*totals", None),
         (CLEAN.replace("price", "Size"), "columns 1 and 3 are both headed", None),
