@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from fednode.algorithms.base import Adjustment, Algorithm, Local, NodeUpdate, Step
+    from fednode.api import Result, coordinate, join, load, run, simulate
     from fednode.errors import FednodeError, RunError, UsageError
     from fednode.jobs import Score
     from fednode.learning.learner import Context, Fit, Learner
@@ -18,10 +19,16 @@ __all__ = [
     "Learner",
     "Local",
     "NodeUpdate",
+    "Result",
     "RunError",
     "Score",
     "Step",
     "UsageError",
+    "coordinate",
+    "join",
+    "load",
+    "run",
+    "simulate",
 ]
 
 

@@ -2,7 +2,7 @@
 Algorithm 1 with option II.
 """
 
-from typing import Any
+import numpy as np
 
 from fednode.algorithms.base import Adjustment, Algorithm, Local, Step, Vector
 
@@ -25,7 +25,7 @@ class Scaffold(Algorithm):
         return change
 
     def step(self, step: Step) -> Vector:
-        changes: Any = [update.extra for update in step.updates]
-        step.extra = step.extra + sum(changes) / step.population
+        assert step.extra is not None
+        step.extra = step.extra + sum(np.asarray(update.extra) for update in step.updates) / step.population
         lr = self.settings.lr
         return step.model + lr * (step.mean - step.model) if lr else step.mean

@@ -8,7 +8,7 @@ import threading
 
 import typer
 
-from fednode.cli import deploying, federating, looking
+from fednode.cli import deploying, federating, looking, using
 from fednode.errors import FednodeError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
 )
 for command in (federating.run, federating.simulate, federating.coordinator, federating.join, federating.status):
     app.command()(command)
-for group in (deploying.app, looking.app):
+for group in (using.app, looking.app, deploying.app):
     app.add_typer(group)
 
 

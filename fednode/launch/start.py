@@ -6,8 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
-
 from fednode.errors import RunError, UsageError, name_some
 from fednode.jobs import Engine
 from fednode.launch.baselines import as_played
@@ -20,8 +18,8 @@ from fednode.roles.cast import Cast
 from fednode.runs.folder import CONFIG, EVENTS, read_summary
 from fednode.runs.journal import read_records
 from fednode.runs.recorder import Ending
-from fednode.schemas.base import COORDINATOR, explain
-from fednode.schemas.conditions import Faults, NodeIds
+from fednode.schemas.base import COORDINATOR
+from fednode.schemas.conditions import Faults
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
 from fednode.schemas.sharing import Tree
@@ -104,11 +102,7 @@ def coordinate(request: Request, broker: Broker) -> Ending:
         )
 
 
-def join(request: Request, broker: Broker, ids: str | int | Sequence[str | int]) -> Ending:
-    try:
-        nodes: Sequence[str] = TypeAdapter(NodeIds).validate_python(ids)
-    except ValidationError as error:
-        raise UsageError(f"--node: {explain(error, most=1).removeprefix('0: ')}") from None
+def join(request: Request, broker: Broker, nodes: Sequence[str]) -> Ending:
     if len(set(nodes)) < len(nodes):
         raise UsageError("--node names a node twice")
     if len(nodes) > 1 and request.supplied.device_data is not None:

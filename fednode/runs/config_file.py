@@ -128,6 +128,8 @@ def merge(under: Tree, over: Tree) -> Tree:
     if "kind" in over and over["kind"] != under.get("kind", over["kind"]):
         return over
     merged = {key: value for key, value in under.items() if over.get(_RIVALS.get(key, "")) is None}
+    if over.get("optimizer", "sgd") != "sgd":
+        merged.pop("momentum", None)
     for key, value in over.items():
         both = isinstance(value, dict) and isinstance(merged.get(key), dict)
         merged[key] = merge(merged[key], value) if both else value

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,7 +14,8 @@ MOST_COLUMNS = 256
 
 def as_text(name: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
+    is_number = re.fullmatch(r"[+-]?\d+(\.\d+)?", name)
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
 
 
 def _csv(lines: Iterable[Iterable[object]]) -> str:

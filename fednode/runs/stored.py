@@ -1,0 +1,67 @@
+"""Reads what a finished run has left."""
+
+import csv
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
+from fednode.errors import UsageError
+from fednode.runs.config_file import build_config, read_layer
+from fednode.runs.folder import CONFIG, METRICS, read_summary
+from fednode.runs.models import BEST, DESCRIPTION, MODEL
+from fednode.runs.tally import Row
+from fednode.schemas.base import explain
+from fednode.schemas.config import Config
+from fednode.schemas.dataset import DataDescription
+from fednode.schemas.sharing import Tree
+from fednode.supplied import Supplied
+from fednode.wire.layout import Array
+
+
+class StoredRun:
+    def __init__(self, path: Path, overrides: Sequence[Tree], supplied: Supplied) -> None:
+        self.path, self.summary, self.supplied, self._overrides = path, read_summary(path), supplied, overrides
+
+    @cached_property
+    def config(self) -> Config:
+        return build_config([read_layer(self.path / CONFIG), *self._overrides])
+
+    @cached_property
+    def description(self) -> DataDescription:
+        if self.config.learner:
+            raise UsageError(f"the run in {self.path} used a learner, so it has weights but no torch model to apply")
+        try:
+            return DataDescription.model_validate_json(self._file(Path(DESCRIPTION)).read_bytes())
+        except ValidationError as error:
+            raise UsageError(f"{self.path / DESCRIPTION} is damaged: {explain(error, most=1)}") from None
+
+    def model_file(self, node: str | None = None, *, best: bool = False) -> Path:
+        if node is None:
+            return self._file(Path(BEST if best else MODEL))
+        return self._file(Path("best" if best else "nodes", f"{node}.safetensors"))
+
+    def weights(self) -> dict[str, Array]:
+        file = self.model_file()
+        try:
+            return load_file(file)
+        except SafetensorError as error:
+            raise UsageError(f"{file} is damaged: {error}") from None
+
+    def history(self) -> list[Row]:
+        with self._file(Path(METRICS)).open(encoding="utf-8", newline="") as file:
+            return [
+                {name: json.loads(cell) if cell else None for name, cell in row.items()} for row in csv.DictReader(file)
+            ]
+
+    def _file(self, name: Path) -> Path:
+        if (self.path / name).is_file():
+            return self.path / name
+        if self.summary.status != "finished":
+            raise UsageError(f"the run in {self.path} has not finished ({self.summary.status}); go on with --resume")
+        hint = "; each peer has its own best, so name a node" if (self.path / "best").is_dir() else ""
+        raise UsageError(f"the run in {self.path} has no {name}{hint}")
