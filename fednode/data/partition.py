@@ -42,8 +42,8 @@ def _equal_sizes(count: int, parts: int) -> Array:
 
 
 def _sizes_in_proportion(count: int, shares: Array) -> Array:
-    ends = np.rint(np.cumsum(shares) / shares.sum() * count).astype(np.int64)
-    return np.diff(ends, prepend=0)
+    sizes: Array = np.diff(np.rint(np.cumsum(shares) / shares.sum() * count).astype(np.int64), prepend=0)
+    return sizes
 
 
 def _by_class(labels: Array) -> list[Array]:
