@@ -7,9 +7,9 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Exit, Option
 
-from fednode.cli.options import Dashboard, Out, Overrides, Resume, Source, Tensorboard, connecting
+from fednode.cli.options import Dashboard, Out, Overrides, RequiredSource, Resume, Source, Tensorboard, connecting
 from fednode.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,8 +30,7 @@ def _request(source: str | None, overrides: list[str] | None, access: "Access | 
     from fednode.runs.config_file import parse_override
 
     layers = [parse_override(text) for text in overrides or ()]
-    given = {name: value for name, value in fields.items() if value}
-    return Request(source, access.layers(source, layers) if access else layers, **given)
+    return Request(source, access.layers(source, layers) if access else layers, **fields)
 
 
 def _show(start: Start, request: "Request") -> "Ending":
@@ -100,7 +99,7 @@ def simulate(
 @connecting
 def coordinator(
     access: "Access",
-    config: Annotated[str, Argument(metavar="CONFIG", help="A YAML, JSON or TOML file, or a bundled example's name.")],
+    config: RequiredSource,
     overrides: Overrides = None,
     out: Out = None,
     resume: Resume = False,

@@ -8,10 +8,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-Source = Annotated[
-    str | None,
-    Argument(metavar="[CONFIG]", show_default=False, help="A YAML, JSON or TOML file, or a bundled example's name."),
-]
+_SOURCE_HELP = "A YAML, JSON or TOML file, or a bundled example's name."
+Source = Annotated[str | None, Argument(metavar="[CONFIG]", show_default=False, help=_SOURCE_HELP)]
+RequiredSource = Annotated[str, Argument(metavar="CONFIG", help=_SOURCE_HELP)]
 Overrides = Annotated[
     list[str] | None, Option("--set", metavar="KEY=YAML", help="Override a key, such as train.lr=0.1. Repeatable.")
 ]

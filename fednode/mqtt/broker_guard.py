@@ -1,14 +1,19 @@
 """Runs a broker, and ends it when standard input closes, which happens however the parent dies.
 
-It is run as a script, with the broker's folder and command as its arguments, and imports nothing of fednode's.
+It is run as a script, and imports nothing of fednode's. Its arguments are a folder to remove afterwards, which may be
+empty, and the broker's command.
 """
 
 import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
+
+RELOAD = b"r"
+"""On standard input, this makes the broker read its rules again."""
 
 
 def guard(folder: str, command: list[str]) -> None:
@@ -16,13 +21,15 @@ def guard(folder: str, command: list[str]) -> None:
         broker = subprocess.Popen(command, stdin=subprocess.DEVNULL)
 
         def watch() -> None:
-            os.read(0, 1)
+            while os.read(0, 1) == RELOAD:
+                broker.send_signal(signal.SIGHUP)
             broker.kill()
 
         threading.Thread(target=watch, daemon=True).start()
         broker.wait()
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def allow_many_connections() -> None:

@@ -16,7 +16,7 @@ from fednode.errors import FednodeError, UsageError
 from fednode.flow import Flow, Timer
 from fednode.mqtt import refusals
 from fednode.mqtt.address import Broker
-from fednode.mqtt.dialling import CONNECT_SECONDS, Client, Problem
+from fednode.mqtt.dialling import CONNECT_SECONDS, MUTE, Client, Problem
 from fednode.mqtt.failover import Route, Scout
 from fednode.mqtt.silence import Silence
 from fednode.mqtt.workers import Worker
@@ -44,7 +44,7 @@ class Connection:
         self._loop, self._dialler, self._notify = loop, dialler, notify
         # Whoever knows a client id can evict its holder, so part of it is a secret.
         self._client_id = f"{client_id}-{secrets.token_hex(8)}"
-        self._silence = Silence()
+        self._silence = Silence(logged_in=bool(broker.username or broker.tls.cert))
         self.keepalive = 15
         self._expiry = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
         self._client: Client | None = None
@@ -136,8 +136,7 @@ class Connection:
         client.on_socket_register_write = self._on_output
         client.on_socket_close = lambda *_: self._detach()
         self._loop.add_reader(self._socket, self._read, client)
-        mute = Problem("it does not answer as an MQTT 5 broker")
-        self._timer = self._loop.call_later(CONNECT_SECONDS + self._has_connected * self.keepalive, self._fail, mute)
+        self._timer = self._loop.call_later(CONNECT_SECONDS + self._has_connected * self.keepalive, self._fail, MUTE)
         self._flush()
 
     def _put_off(self, handler: Callable[..., None]) -> Callable[..., None]:

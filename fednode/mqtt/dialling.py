@@ -26,6 +26,7 @@ _ALERTS = {
     "CERTIFICATE_EXPIRED": "this certificate has expired. Get new credentials, and check the broker's clock",
     "UNKNOWN_CA": _NOT_OURS,
     "DECRYPT_ERROR": _NOT_OURS,
+    "UNSUPPORTED_CERTIFICATE": "this certificate is not one for a client. Give the one that was issued to this device",
     "BAD_CERTIFICATE": _NOT_OURS,
     "HANDSHAKE_FAILURE": "it refused the TLS handshake, most likely for want of a client certificate (--cert, --key)",
 }
@@ -40,6 +41,9 @@ class Problem:
     """It was the broker that did. A certificate that is turned down here may be a hotel's login page."""
 
 
+MUTE = Problem("it does not answer as an MQTT 5 broker")
+
+
 class Client(paho.Client):
     def __init__(self, broker: Broker, client_id: str) -> None:
         super().__init__(
@@ -50,6 +54,8 @@ class Client(paho.Client):
             reconnect_on_failure=False,
         )
         self.broker, self.connect_timeout = broker, CONNECT_SECONDS
+        self.handshake: tuple[str | None, float] | None = None
+        """The version of TLS, and when the broker's certificate expires."""
         self._complaint = ""
         if broker.username is not None:
             self.username_pw_set(broker.username, broker.password)
@@ -95,11 +101,21 @@ class Client(paho.Client):
         raw.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return raw
 
+    def _ssl_wrap_socket(self, tcp_sock: socket.socket) -> ssl.SSLSocket:
+        wrapped = super()._ssl_wrap_socket(tcp_sock)
+        self.handshake = wrapped.version(), ssl.cert_time_to_seconds(str((wrapped.getpeercert() or {})["notAfter"]))
+        return wrapped
+
     def _sock_send(self, buf: bytes | bytearray) -> int:
-        # A WebSocket reports a partly sent frame as 0 bytes, and paho would then drop the packet.
-        if sent := super()._sock_send(buf):
-            return sent
-        raise BlockingIOError
+        try:
+            sent = super()._sock_send(buf)
+        except (ConnectionError, ssl.SSLError):
+            if self.on_log:
+                self._sock_recv(1)  # Raises the alert that the broker sent before it hung up.
+            raise
+        if not sent:  # So a WebSocket reports a partly sent frame, and paho would drop the packet.
+            raise BlockingIOError
+        return sent
 
     def _note_complaint(self, _client: paho.Client, _data: object, level: int, text: str) -> None:
         if level == paho.MQTT_LOG_ERR:

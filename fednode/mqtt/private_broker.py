@@ -13,6 +13,7 @@ from base64 import b64encode
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 from fednode.errors import RunError
 from fednode.mqtt import broker_guard
@@ -54,6 +55,21 @@ def free_port() -> int:
 
 
 @contextmanager
+def guarded(
+    command: list[str], *, cwd: Path | None = None, scratch: Path | None = None, log: IO[bytes] | None = None
+) -> Iterator["subprocess.Popen[bytes]"]:
+    """Runs a broker that cannot outlive this process, and neither can its `scratch` folder."""
+    arguments = [sys.executable, "-I", "-S", broker_guard.__file__, str(scratch or ""), *command]
+    guard = subprocess.Popen(
+        arguments, 0, stdin=subprocess.PIPE, stdout=log, stderr=log, cwd=cwd, start_new_session=True
+    )
+    try:
+        yield guard
+    finally:
+        guard.communicate(b"\n")
+
+
+@contextmanager
 def private_broker(mosquitto: str) -> Iterator[tuple[Broker, "subprocess.Popen[bytes]"]]:
     """Also gives the process whose end means the broker's."""
     broker = Broker("127.0.0.1", free_port(), "fednode", secrets.token_urlsafe(24))
@@ -62,28 +78,14 @@ def private_broker(mosquitto: str) -> Iterator[tuple[Broker, "subprocess.Popen[b
     (folder / "passwords").write_text(password_entry(str(broker.username), str(broker.password)))
     # `user root` only keeps a broker that root started from becoming a user who cannot read this folder.
     (folder / "mosquitto.conf").write_text(_SETTINGS.format(port=broker.port, folder=folder))
-    command = [
-        sys.executable,
-        "-I",
-        "-S",
-        broker_guard.__file__,
-        str(folder),
-        mosquitto,
-        "-c",
-        str(folder / "mosquitto.conf"),
-    ]
-    with tempfile.TemporaryFile() as log:
-        guard = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True)
-        try:
-            if not _starts_listening(broker, guard):
-                log.seek(0)
-                raise RunError(
-                    "Mosquitto did not start; fednode needs version 2 or later. "
-                    f"{log.read(1000).decode(errors='replace')}"
-                )
-            yield broker, guard
-        finally:
-            guard.communicate(b"\n")
+    command = [mosquitto, "-c", str(folder / "mosquitto.conf")]
+    with tempfile.TemporaryFile() as log, guarded(command, scratch=folder, log=log) as guard:
+        if not _starts_listening(broker, guard):
+            log.seek(0)
+            raise RunError(
+                f"Mosquitto did not start; fednode needs version 2 or later. {log.read(1000).decode(errors='replace')}"
+            )
+        yield broker, guard
 
 
 def _starts_listening(broker: Broker, guard: "subprocess.Popen[bytes]") -> bool:

@@ -1,5 +1,6 @@
 """Notices subscriptions on which nothing arrives, as a broker grants one that its rules deny, and stays silent."""
 
+import re
 from collections.abc import Sequence
 
 from fednode.mqtt.refusals import rule_for
@@ -8,21 +9,28 @@ from fednode.schemas.base import COORDINATOR
 ECHO_SECONDS = 3.0
 OTHERS_SECONDS = 30.0
 """Others may simply not have started."""
+_PROMPT = re.compile(rf"fednode/[^/]+/([^/+]+/status|{COORDINATOR}/[^/]+/\+/\+/\+)")
+"""Filters on which something arrives as soon as the sender is up: a status, or the plan."""
 
 
 class Silence:
     """Speaks at most once."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, logged_in: bool) -> None:
+        """Without a login, rules are too unlikely a reason for the silence of others."""
+        self._logged_in = logged_in
         self._due: dict[str, float] = {}
         self._heard: set[str] = set()
         self._spoken = False
 
     def on_subscribe(self, filters: Sequence[str], now: float) -> None:
         for pattern in filters:
-            expected = pattern.endswith(("/probe", "/status")) or _is_coordinators_mail(pattern)
-            if expected and not self._spoken and "/+/status" not in pattern and pattern not in self._heard:
-                self._due.setdefault(pattern, now + (ECHO_SECONDS if pattern.endswith("/probe") else OTHERS_SECONDS))
+            if self._spoken or pattern in self._heard:
+                continue
+            if pattern.endswith("/probe"):
+                self._due.setdefault(pattern, now + ECHO_SECONDS)
+            elif self._logged_in and _PROMPT.fullmatch(pattern):
+                self._due.setdefault(pattern, now + OTHERS_SECONDS)
 
     def on_message(self, topic: str) -> None:
         if self._due:
@@ -39,10 +47,5 @@ class Silence:
             return None
         self._spoken, self._due = True, {}
         sender = overdue.split("/")[2]
-        unless = "" if overdue.endswith("/probe") else f"If '{sender}' is running on this broker, "
-        rule = rule_for("read", overdue)
-        return f"Nothing arrives on {overdue}. {unless}{'t' if unless else 'T'}he access rules likely lack: {rule}"
-
-
-def _is_coordinators_mail(pattern: str) -> bool:
-    return pattern.endswith("/+/+/+") and pattern.split("/")[2] == COORDINATOR
+        lead = "The" if overdue.endswith("/probe") else f"If '{sender}' is running on this broker, the"
+        return f"Nothing arrives on {overdue}. {lead} access rules likely lack: {rule_for('read', overdue)}"
