@@ -29,6 +29,8 @@ DELAYED_SECONDS = 0.03
 """Without TCP_NODELAY at the broker, an answer waits 40 ms for the acknowledgement of the packet before it."""
 LARGE_SECONDS = 60.0
 THROUGHPUT_SECONDS = 0.5
+SLOW_WEBSOCKET_RATE = 100_000
+"""Debian 12's Mosquitto sends a WebSocket 4 kB every 100 ms, unless other traffic wakes it."""
 EXPIRY_WARNING_DAYS = 30
 
 
@@ -194,7 +196,11 @@ class Checkup:
             seconds, total = seconds + self._timed([chunk] * count), total + count
             count = min(2 * count, Window.MOST)
         rate = total * CHUNK_BYTES / seconds
-        yield self._ok(f"{size_text(rate)}/s there and back: {time_text(4e6 / rate)} for a million parameters")
+        text = f"{size_text(rate)}/s there and back: {time_text(4e6 / rate)} for a million parameters"
+        if self._broker.websocket and rate < SLOW_WEBSOCKET_RATE:
+            yield self._warn(f"{text}. Some builds of Mosquitto are this slow over WebSockets; try mqtts://")
+        else:
+            yield self._ok(text)
 
     def _timed(self, payloads: list[bytes]) -> float:
         if (seconds := self._session.echo(self._topic, payloads, LARGE_SECONDS)) is None:

@@ -1,0 +1,102 @@
+"""What a small device needs, and how it stays up."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from configparser import ConfigParser
+from importlib import metadata
+from pathlib import Path
+
+import psutil
+import pytest
+import typer
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from fednode.cli.main import app
+from fednode.mqtt.provision.rules import TEMPLATES
+from tests.support.lab import TOY, hold
+
+ROOT = Path(__file__).parents[2]
+LIGHT = [line for line in (ROOT / "broker/requirements-light.txt").read_text().splitlines() if line[0] != "#"]
+
+
+def peak_bytes(pid):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
+def installed_by(requirements):
+    names = set()
+    for requirement in map(Requirement, requirements):
+        if requirement.marker is None or requirement.marker.evaluate({"extra": ""}):
+            names |= {canonicalize_name(requirement.name)} | installed_by(metadata.requires(requirement.name) or ())
+    return names
+
+
+def test_a_numpy_node_is_quick_and_small_and_needs_only_the_light_install(kit, lab):
+    kit.init(nodes=1, rounds=3).broker("add-node", 0)
+    kit.broker("add-node", "--role", "coordinator")
+    kit.serve()
+    kit.coordinator()
+    node = kit.join(0, toy=hold(0, 3), env={"PYTHONPROFILEIMPORTTIME": "1"})
+    pid = lab.held(0, 3)
+    assert peak_bytes(pid) < 80e6
+    assert sum(psutil.Process(pid).threads()[0][1:]) < 1  # Its own seconds, which other tests do not stretch.
+    lab.open_gate()
+    modules = set(re.findall(r"^import time:.*\| +(\w+)", node.wait().output, re.MULTILINE))
+    at_start = subprocess.run([sys.executable, "-X", "importtime", "-c", ""], capture_output=True, text=True).stderr
+    modules -= {"fednode", "tests", *re.findall(r"\| +(\w+)", at_start)}
+    owners = metadata.packages_distributions()
+    imported = {canonicalize_name(owner) for module in modules for owner in owners.get(module, ())}
+    assert "numpy" in imported
+    assert imported <= installed_by(LIGHT)
+    assert "torch" not in installed_by(LIGHT)
+
+
+def test_the_light_install_asks_for_the_projects_own_versions():
+    assert set(LIGHT) <= set(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+
+
+def test_a_device_waits_for_its_broker_and_stays_for_the_next_run(kit, lab):
+    kit.init(nodes=1, rounds=2).broker("add-node", 0)
+    kit.broker("add-node", "--role", "coordinator")
+    device = kit.join(0, "--stay", "--set", f"learner={TOY}", config=False)
+    device.says("Still trying: cannot reach a broker")
+    kit.serve()
+    for number in (1, 2):
+        leader = kit.coordinator("--set", f"rounds={number + 1}", out=f"run-{number}").wait()
+        device.until(lambda: device.output.count("Staying for the next run") == number)  # noqa: B023
+        kept = device.path / str(number) / "model.safetensors"
+        assert kept.read_bytes() == (leader.path / "model.safetensors").read_bytes()
+    device.popen.terminate()
+    device.wait(130)
+
+
+def test_a_staying_device_leaves_an_abandoned_run_for_a_new_one(lab):
+    broker, config = lab.broker(), lab.config(name="farm", nodes=1, rounds=3)
+    arguments = ("join", config, "--broker", broker.url, "--node", 0, "--stay")
+    leader, device = lab.coordinator(config, broker.url), lab.start(*arguments, out="device", toy=hold(0, 2))
+    lab.held(0, 2)
+    leader.kill()
+    device.kill()
+    device = lab.start(*arguments, out="device")
+    assert lab.run("coordinator", config, "--broker", broker.url, out="anew").column("aggregated") == [1, 1, 1]
+    device.says("Staying for the next run")
+    assert (device.path / "2/model.safetensors").exists()
+
+
+def test_the_templates_in_the_broker_folder_are_the_packages():
+    for template in TEMPLATES.iterdir():
+        assert (ROOT / "broker" / template.name).read_bytes() == template.read_bytes(), f"copy {template} to broker/"
+
+
+@pytest.mark.parametrize("unit", ["broker", "coordinator", "node"])
+def test_each_service_starts_a_valid_command(unit):
+    service = ConfigParser()
+    service.read(ROOT / f"broker/fednode-{unit}.service")
+    command, arguments = typer.main.get_command(app), shlex.split(service["Service"]["ExecStart"])[1:]
+    while hasattr(command, "commands"):
+        command = command.commands[arguments.pop(0)]
+    assert command.make_context(unit, arguments).params
