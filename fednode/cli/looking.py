@@ -1,5 +1,135 @@
 """The commands that watch, draw and compare runs."""
 
-import typer
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-app = typer.Typer()
+from typer import Argument, Exit, Option, Typer
+
+from fednode.cli.options import Overrides, Source, connecting
+from fednode.errors import UsageError
+
+if TYPE_CHECKING:
+    from fednode.mqtt.address import Access
+    from fednode.report.feed import Feed
+
+app = Typer()
+
+_TARGET_HELP = "Count rounds, time and bytes to this accuracy, such as 0.9, or else loss. [default: near the best]"
+Target = Annotated[float | None, Option(metavar="SCORE", help=_TARGET_HELP)]
+
+
+def _say(text: str) -> None:
+    from fednode.display import printable
+
+    print(printable(text), file=sys.stderr, flush=True)
+
+
+def _feed(run: Path | None, access: "Access | None", name: str | None) -> "Feed":
+    from fednode.report.broker import BrokerFeed
+    from fednode.report.folders import FolderFeed
+    from fednode.runs.folder import read_summary
+    from fednode.schemas.base import check_name
+
+    if access and not run:
+        access.check_federation(name)
+        try:
+            return BrokerFeed(access.broker, check_name(name) if name else access.federation)
+        except ValueError as error:
+            raise UsageError(f"--name: {error}") from None
+    if access or not run:
+        raise UsageError("give either a run's folder or --broker URL, such as: fednode dashboard runs/digits")
+    if name:
+        raise UsageError("--name chooses among a broker's federations, so it has no effect on a folder; remove it")
+    if run.is_file() or any(run.glob("*.*")) or any(run.glob("*/summary.json")):
+        read_summary(run)  # A folder that is empty or absent may be one that a run is about to use.
+    return FolderFeed(run)
+
+
+@app.command()
+@connecting
+def dashboard(
+    run: Annotated[Path | None, Argument(metavar="[RUN]", show_default=False, help="A run's folder.")] = None,
+    name: Annotated[str | None, Option(help="Only this federation of the broker's.")] = None,
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="On loopback. 0: any that is free.")] = 0,
+    access: "Access | None" = None,
+) -> None:
+    """Watch a run's folder, or the federations on a broker, in a browser."""
+    from fednode.report.extra import FOR_PAGES, require
+
+    require("The dashboard", *FOR_PAGES)
+    from fednode.report.live import listen
+    from fednode.report.server import Dashboard
+
+    feed = _feed(run, access, name)
+    listener, url = listen(port)
+    if run and not run.exists():
+        _say(f"{run} does not exist yet, so the page waits for it")
+    _say(f"The dashboard is at {url} until you press Ctrl-C")
+    Dashboard(feed).show(listener)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs' folders, or folders of them.")],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="A folder, or a .html file. [default: RUN itself, or else report/]")
+    ] = None,
+    target: Target = None,
+) -> None:
+    """Draw one run, or compare several: an HTML page, a table, and figures as PNG and SVG."""
+    from fednode.report.extra import require
+
+    require("A report", "vl_convert")
+    _report(runs, out or (runs[0] if len(runs) == 1 else Path("report")), target)
+
+
+def _report(runs: list[Path], out: Path, target: float | None) -> None:
+    from rich.cells import cell_len
+
+    from fednode.report.export import write_report
+
+    page, table = write_report(runs, out, target)
+    rows = table.text_rows()
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print(
+            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+    print(table.caption(), flush=True)
+    _say(f"The report is {page}, with its table and figures beside it")
+
+
+@app.command()
+def sweep(
+    config: Source = None,
+    over: Annotated[
+        list[str] | None,
+        Option(metavar="KEY=A,B,...", help="The values to try, such as train.lr=0.1,0.01. Repeatable."),
+    ] = None,
+    seeds: Annotated[int, Option(min=1, metavar="N", help="Run each setting with this many seeds.")] = 1,
+    overrides: Overrides = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="The sweep's folder. [default: runs/NAME-sweep]")] = None,
+    target: Target = None,
+    processes: Annotated[int | None, Option(min=1, metavar="N", help="Runs at a time. [default: one a core]")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on where it stopped, as a sweep always does.")] = False,
+) -> None:
+    """Simulate every combination of some settings, on all cores, and compare them."""
+    from fednode.report.extra import require
+    from fednode.sweep.grid import plan_sweep
+    from fednode.sweep.pool import run_sweep
+
+    require("A sweep's report", "vl_convert")
+    folder, trials = plan_sweep(config, overrides or (), over or (), seeds, out)
+    try:
+        failures = run_sweep(trials, processes, _say)
+    except KeyboardInterrupt:
+        _say("Interrupted. Give the same command to go on.")
+        raise Exit(130) from None
+    if finished := [trial.path for trial in trials if trial.path not in failures]:
+        _report(finished, folder, target)
+    if failures:
+        path, error = next(iter(failures.items()))
+        raise type(error)(
+            f"{len(failures)} of {len(trials)} runs failed, and are not in the report. {path.name}: {error}"
+        )

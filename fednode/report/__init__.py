@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def plot(paths: str | Path | Iterable[str | Path], figure: str = "accuracy") -> "Figure":
     """A figure of one run's folder, or of several overlaid. It shows itself in a notebook."""
-    require("Plotting", "altair", "vl_convert")
+    require("Plotting", "vl_convert")
     from fednode.report.figures.catalogue import find_figure
     from fednode.report.folders import read_stories
 

@@ -32,6 +32,7 @@ _DROPS = {
     "error": (Mark.DROPPED, "raised an error"),
     "deadline": (Mark.LATE, "missed the deadline"),
     "surplus": (Mark.LATE, "answered after enough others had"),
+    "stale": (Mark.LATE, "sent an update that was too old"),
     "out_of_step": (Mark.LATE, "was in another round than its neighbour"),
     "invalid": (Mark.REFUSED, "sent an invalid update"),
 }
@@ -59,6 +60,8 @@ class Attendance:
         self.latest: dict[int, tuple[int, Mark]] = {}
         self.incidents: dict[Incident, None] = {}
         """An ordered set, since each of a peer's neighbours reports the same loss."""
+        self.lost: dict[str, int] = {}
+        """The last round in which each node went offline."""
         self.round = 0
 
     def place(self, node: str) -> int | None:
@@ -83,6 +86,8 @@ class Attendance:
             mark, text = _DROPS.get(record.reason, (Mark.DROPPED, record.reason))
             self.mark(record.round, record.node, mark)
             self.note(record.round, record.node, text, record.detail, mark)
+            if record.reason == "offline" and record.node in self.nodes:
+                self.lost[record.node] = record.round
 
     def note(self, round_: int, node: str, text: str, detail: str = "", mark: Mark = Mark.IDLE) -> None:
         self.incidents[Incident(round_, short(node, 64), mark, short(f"{text}: {detail}" if detail else text))] = None

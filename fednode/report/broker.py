@@ -1,7 +1,6 @@
 """Follows the federations on a broker. It subscribes, and never publishes, so no node can tell that it is there."""
 
 import asyncio
-import secrets
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -15,14 +14,12 @@ from fednode.report.attendance import MOST_NODES, short
 from fednode.report.feed import Feed
 from fednode.report.story import Story
 from fednode.schemas.base import COORDINATOR
-from fednode.schemas.messages import MAX_HEADER_BYTES, Progress, Status
-from fednode.schemas.records import Event, Overview, Record
+from fednode.schemas.messages import CHUNK_BYTES, MAX_HEADER_BYTES, Progress, Status
+from fednode.schemas.records import Began, Event, Overview, Record
 from fednode.wire.letters import Refusal, load
 from fednode.wire.topics import Topics, parse
 
 MOST_FEDERATIONS = 16
-MOST_BATCH_BYTES = 64 * 1024
-MOST_OVERVIEW_BYTES = 4 * 1024 * 1024
 _BOARDS = ("status", "overview", "progress", "report")
 
 
@@ -31,9 +28,8 @@ class _Federation:
         self.story = Story(name)
         self._statuses: dict[str, Status] = {}
         self._progress: Progress | None = None
-        self._described_at: dict[str, float] = {}
         self._at_rest = False
-        """Every leader has ended, and no round has been reported since."""
+        """Every leader has ended, and none has begun since."""
 
     def on_status(self, sender: str, status: Status) -> None:
         if sender in self._statuses or len(self._statuses) <= MOST_NODES:
@@ -45,35 +41,32 @@ class _Federation:
         if sender == COORDINATOR:
             self._progress = progress
 
-    def on_overview(self, sender: str, overview: Overview) -> None:
-        if overview.by != sender or not self._may_report(sender):
-            return
-        started_again = not overview.round and self._described_at.get(sender, overview.time) != overview.time
-        if started_again and (sender == COORDINATOR or self._at_rest):
-            self.story, self._described_at, self._at_rest = Story(self.story.name), {}, False
-        self._described_at[sender] = overview.time
-        self.story.add(overview)
-
     def on_record(self, sender: str, record: Record) -> None:
-        if record.by == sender and self._may_report(sender) and not isinstance(record, Overview):
-            self._at_rest &= not record.round
-            self.story.add(record)
+        if not self._may_report(sender) or not (record.by == sender or isinstance(record, Overview)):
+            return
+        if isinstance(record, Began):
+            if not record.round and (sender == COORDINATOR or self._at_rest):
+                self.story = self.story.anew()
+            self._at_rest = False
+        self.story.add(record)
 
     def _may_report(self, sender: str) -> bool:
         """A client has no say in what the page shows of its federation."""
         if sender == COORDINATOR:
             return True
-        led = COORDINATOR in self._statuses and self._statuses[COORDINATOR].state in ("online", "offline")
+        led = COORDINATOR in self._statuses and self._statuses[COORDINATOR].state == "online"
         return not led and sender in self._statuses and self._statuses[sender].role == "peer"
+
+    def _leads(self, node: str, status: Status) -> bool:
+        """Statuses outlast their runs, so a former run's are passed over."""
+        if status.role == "client" or status.state == "online" or not self.story.settings:
+            return status.role != "client"
+        return node in self.story.attendance.nodes if self.story.decentralized else node == COORDINATOR
 
     def settle(self) -> None:
         """Brings the story in line with the status boards."""
         story, statuses = self.story, self._statuses
-        leaders = [
-            status
-            for node, status in statuses.items()
-            if (node in story.attendance.nodes if story.decentralized else node == COORDINATOR)
-        ]
+        leaders = [status for node, status in statuses.items() if self._leads(node, status)]
         states = {status.state for status in leaders}
         state = next((state for state in ("online", "finished", "failed", "offline") if state in states), "waiting")
         story.status = "running" if state == "online" else state
@@ -86,11 +79,13 @@ class _Federation:
         progress = self._progress
         current = progress and not story.decentralized and any(one.instance == progress.instance for one in leaders)
         story.awaited = (list(progress.waiting_for), progress.waiting_count) if progress and current else None
-        story.remarks.pop("history", None)
-        if (rounds := story.attendance.marks.rounds) and rounds[0] > 1:
-            story.remarks["history"] = f"A broker keeps no history, so curves and totals start at round {rounds[0]}."
-        elif not rounds and state in ("finished", "failed", "offline"):
+        story.remarks = {key: text for key, text in story.remarks.items() if key not in ("history", "privacy")}
+        if (first := story.rounds.first) > 1:
+            story.remarks["history"] = f"A broker keeps no history, so curves and totals start at round {first}."
+        elif not first and self._at_rest:
             story.remarks["history"] = "A broker keeps no history. To see this run's rounds, open its folder."
+        if any(key.startswith("privacy.") for key in story.settings):
+            story.remarks["privacy"] = "A private run publishes only its scores and budget. Its folder has the rest."
 
 
 class BrokerFeed(Feed):
@@ -105,8 +100,7 @@ class BrokerFeed(Feed):
     def open(self, on_failure: Callable[[FednodeError], None]) -> None:
         self._loop, self._on_failure = asyncio.get_running_loop(), on_failure
         self._dialler = Worker("connecting", self._loop)
-        client_id = f"fednode-dashboard-{secrets.token_hex(6)}"
-        self._connection = Connection(self._broker, client_id, self._loop, self._dialler, lambda _: None)
+        self._connection = Connection(self._broker, "fednode-dashboard", self._loop, self._dialler, lambda _: None)
         self._connection.open(self)
         self._tick()
 
@@ -159,8 +153,8 @@ class BrokerFeed(Feed):
                 case "progress":
                     federation.on_progress(sender, load(Progress, payload, MAX_HEADER_BYTES))
                 case "overview":
-                    federation.on_overview(sender, load(Overview, payload, MOST_OVERVIEW_BYTES))
-                case "report" if len(payload) <= MOST_BATCH_BYTES:
+                    federation.on_record(sender, load(Overview, payload, CHUNK_BYTES))
+                case "report" if len(payload) <= CHUNK_BYTES:
                     for line in payload.splitlines():
                         with suppress(ValidationError):
                             federation.on_record(sender, self._adapter.validate_json(line))

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from fednode.errors import UsageError
 
-FOR_PAGES = ("altair", "vl_convert", "starlette", "uvicorn")
+FOR_PAGES = ("vl_convert", "starlette", "uvicorn")
 
 
 def require(purpose: str, *modules: str) -> None:

@@ -78,7 +78,7 @@ def _read(federation: _Federation) -> Story:
         story.add(record)
     summary = min(federation.summaries.values(), key=lambda summary: _WORST_FIRST.index(summary.status))
     _sum_up(story, summary)
-    story.settings = (federation.settings or story.settings) | {"transport": summary.transport}
+    story.asked = (federation.settings or story.settings) | {"transport": summary.transport}
     if story.status == "running":
         story.status = "unfinished"
     return story

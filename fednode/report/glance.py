@@ -9,16 +9,17 @@ from fednode.report.attendance import MARK_COLOURS, MARK_NAMES, Mark, short
 from fednode.report.rounds import EPSILON, RAW_BYTES, Values
 from fednode.report.story import Story
 from fednode.runs.tally import VIRTUAL
+from fednode.schemas.base import OWN
 
 MOST_GRID_CELLS, MOST_GRID_ROUNDS = 400_000, 400
 MOST_REASONS_LIVE = 3000
-_DESCRIBING = ("mode", "baseline", "algorithm.kind", "data.source", "data.partition.kind", "model.kind", "codec.kind")
 
 
 def glance(story: Story, most_reasons: int = MOST_REASONS_LIVE) -> dict[str, Any]:
-    settings = story.settings
-    keys = ("learner", "mode", "algorithm.kind", "codec.kind") if settings.get("learner") else _DESCRIBING
-    words = [str(settings[key]).rpartition("/")[2] for key in keys if settings.get(key) not in (None, "(own)")]
+    settings = story.asked or story.settings
+    keys = ["baseline"] if settings.get("baseline") else ["mode", "algorithm.kind", "codec.kind"]
+    keys += ["learner"] if settings.get("learner") else ["data.source", "data.partition.kind", "model.kind"]
+    words = [str(settings[key]).rpartition("/")[2] for key in keys if settings.get(key) not in (None, OWN)]
     incidents = list(islice(reversed(story.attendance.incidents), most_reasons))
     return {
         "name": story.name,
@@ -43,7 +44,7 @@ def _waiting(story: Story) -> str:
     nodes, count = story.awaited or (chosen, len(chosen))
     if count:
         return short(f"Waiting for node{'s' * (count > 1)} {name_some(nodes, count)}")
-    return "" if attendance.round else "Waiting for round 1"
+    return "" if attendance.round or story.rounds.columns else "Waiting for round 1"
 
 
 def _tiles(story: Story) -> list[tuple[str, str, str]]:
@@ -69,13 +70,14 @@ def _tiles(story: Story) -> list[tuple[str, str, str]]:
     troubles = [
         f"{states.count(mark):,} {MARK_NAMES[mark]}" for mark in Mark if mark > Mark.FINISHED and mark in states
     ]
-    tiles.append(("Nodes", f"{len(states):,}", ", ".join(troubles) or "none in trouble"))
+    tiles.append(("Nodes", f"{len(states):,}", ", ".join(troubles) or "none in trouble now"))
     if not rows:
         return tiles
     clock = story.clock()
     each = f"{time_text(total(clock) / len(rows))} a round"
     tiles.append(("Virtual time" if clock == VIRTUAL else "Time", time_text(total(clock)), each))
-    tiles.append(("Sent up", size_text(total("bytes_up")), f"{size_text(total('bytes_down'))} down"))
+    if total("bytes_up"):
+        tiles.append(("Sent up", size_text(total("bytes_up")), f"{size_text(total('bytes_down'))} down"))
     if (sized := known(RAW_BYTES)) and story.updates:
         raw, sent = sized[-1][RAW_BYTES], story.update_bytes.total() / story.updates.total()
         tiles.append(("Compression", f"{raw / sent:.3g}\N{MULTIPLICATION SIGN}", f"{size_text(sent)} an update"))
@@ -89,12 +91,11 @@ def _grid(story: Story) -> dict[str, Any]:
     nodes, known = list(attendance.nodes), attendance.marks.rounds
     most = min(MOST_GRID_ROUNDS, MOST_GRID_CELLS // max(1, len(nodes)))
     rounds = range(max(known[0], attendance.round - most + 1), attendance.round + 1) if known else range(0)
-    names = ("no news", *MARK_NAMES[1:]) if story.decentralized else MARK_NAMES
     return {
         "nodes": nodes,
         "first": rounds.start,
         "rounds": len(rounds),
         "marks": (attendance.marks.matrix(rounds, len(nodes)) + ord("0")).tobytes().decode(),
-        "names": names,
+        "names": story.mark_names,
         "colours": MARK_COLOURS,
     }

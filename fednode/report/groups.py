@@ -1,6 +1,7 @@
 """Sorts runs into groups that differ only in their seeds, and labels each by the settings that set it apart."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,22 +24,25 @@ class Group:
 
 def group_runs(stories: Sequence[Story]) -> list[Group]:
     def identity(story: Story) -> str:
-        return json.dumps({key: value for key, value in story.settings.items() if key not in _WITHOUT_EFFECT})
+        return json.dumps({key: value for key, value in story.asked.items() if key not in _WITHOUT_EFFECT})
 
-    seeded = Counter((identity(story), str(story.settings.get("seed"))) for story in stories)
+    seeded = Counter((identity(story), str(story.asked.get("seed"))) for story in stories)
     # Runs with the same settings and the same seed differ in something unrecorded, such as a user's code.
     repeated = {settings for (settings, _), times in seeded.items() if times > 1}
     members: defaultdict[tuple[str, int], list[Story]] = defaultdict(list)
     for number, story in enumerate(stories):
         members[identity(story), number if identity(story) in repeated else -1].append(story)
     settings = [json.loads(text) for text, _ in members]
-    differing = [
-        key
-        for key in dict.fromkeys(key for one in settings for key in one)
-        # A key that only some kinds have says nothing new, unless those differ in it.
-        if any(key in one and one[key] != next(first[key] for first in settings if key in first) for one in settings)
-        or (any(key not in one for one in settings) and f"{key.rpartition('.')[0]}.kind" not in settings[0])
-    ]
+    # A section that is null in some runs stands for its keys, as a kind does for the keys that only it has.
+    sections = {key[: dot.start()] for one in settings for key in one for dot in re.finditer(r"\.", key)}
+    values: defaultdict[str, set[str]] = defaultdict(set)
+    for key in dict.fromkeys(key for one in settings for key in one):
+        for one in settings:
+            if key in sections:
+                one.setdefault(key, "set")
+            if key in one:
+                values[key].add(json.dumps(one[key]))
+    differing = [key for key, found in values.items() if len(found) > 1]
     groups: list[Group] = []
     labels: Counter[str] = Counter()
     for ((_, number), runs), own in zip(members.items(), settings, strict=True):
@@ -52,6 +56,8 @@ def group_runs(stories: Sequence[Story]) -> list[Group]:
 
 
 def _text(key: str, value: Any) -> str:
+    if key == "baseline" and value is None:
+        return "none (federated)"
     if is_local(key, value):
         value = value.replace("\\", "/").rpartition("/")[2]
     if isinstance(value, float):

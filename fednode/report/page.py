@@ -3,17 +3,22 @@
 import html
 from base64 import b64encode
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from hashlib import sha256
+from importlib.metadata import version
 from pathlib import Path
 from string import Template
 from typing import Any
 
+from platformdirs import user_cache_path
 from pydantic_core import to_json
 
+from fednode.errors import RunError
 from fednode.report.figures.catalogue import figures_of
 from fednode.report.figures.figure import Figure
 from fednode.report.story import Story
+from fednode.runs.files import write_text
 
 STATIC = Path(__file__).parent / "static"
 _SCRIPTS = ("dom.js", "charts.js", "grid.js", "page.js")
@@ -27,12 +32,23 @@ def cards_of(story: Story) -> list[dict[str, Any]]:
     return cards(figures_of(story))
 
 
-@cache
-def _scripts() -> tuple[str, str]:
+def _libraries() -> str:
+    """Vega and its kin. Bundling them takes a second of the processor, so the result is kept."""
+    file = user_cache_path("fednode") / f"vega-{version('vl-convert-python')}.js"
+    with suppress(OSError):
+        return file.read_text(encoding="utf-8")
     import vl_convert
 
+    bundle = vl_convert.javascript_bundle()  # type: ignore[call-arg]
+    with suppress(RunError):
+        write_text(file, bundle)
+    return bundle
+
+
+@cache
+def _scripts() -> tuple[str, str]:
     own = "\n".join((STATIC / name).read_text(encoding="utf-8") for name in _SCRIPTS)
-    return vl_convert.javascript_bundle(), f'(() => {{"use strict";\n{own}}})();'  # type: ignore[call-arg]
+    return _libraries(), f'(() => {{"use strict";\n{own}}})();'
 
 
 def page_html(title: str, state: dict[str, Any] | None = None) -> str:

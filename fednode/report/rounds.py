@@ -14,7 +14,9 @@ Values = dict[str, float]
 MOST_ROUNDS = 100_000
 MOST_OPEN_RECORDS = 20_000
 MOST_COLUMNS = 96
-RAW_BYTES, UNMIXED, DISTANCE, EPSILON = "raw_bytes", "unmixed_accuracy", "distance", "epsilon"
+EPSILON = "epsilon"
+RAW_BYTES, UNMIXED, DISTANCE = "\nraw bytes", "\nunmixed accuracy", "\ndistance"
+"""The watcher's own columns. No metric can take their place, since its name is kept to one line."""
 
 
 class Rounds:
@@ -29,6 +31,10 @@ class Rounds:
         self._stale: set[int] = set()
         self._ends: dict[int, Began] = {}
         """By round, the moment from which the next is timed."""
+
+    @property
+    def first(self) -> int:
+        return min((*self._rows, *self._open), default=0)
 
     def begin(self, record: Began) -> None:
         if len(self._ends) < MOST_ROUNDS and (record.round or 0 not in self._ends):
@@ -76,12 +82,11 @@ class Rounds:
         last = max(records, key=lambda record: record.time)
         if round_ not in self._ends or self._ends[round_].time < last.time:
             self._ends[round_] = Began(by=last.by, round=round_, time=last.time, virtual_time=last.virtual_time)
-        row[RAW_BYTES] = last.raw_bytes or None
-        row[EPSILON] = max((record.epsilon for record in records if record.epsilon is not None), default=None)
-        row[UNMIXED] = pool((one.scored_on, one.unmixed_metrics) for one in records if one.unmixed_metrics).get(
-            "accuracy"
-        )
+        unmixed = pool((record.scored_on, record.unmixed_metrics or {}) for record in records)
+        row = {short(name, 64): value for name, value in row.items()}
+        row |= {RAW_BYTES: last.raw_bytes or None, UNMIXED: unmixed.get("accuracy")}
         row |= pool((1, {DISTANCE: record.distance}) for record in records if record.distance is not None)
-        values = {short(name, 64): float(value) for name, value in row.items() if value is not None}
-        self.columns.update(dict.fromkeys(list(values)[: MOST_COLUMNS - len(self.columns)]))
+        values = {name: float(value) for name, value in row.items() if value is not None}
+        room = MOST_COLUMNS - len(self.columns)
+        self.columns.update(dict.fromkeys([name for name in values if name not in self.columns][:room]))
         return {name: value for name, value in values.items() if name in self.columns and abs(value) < 1e100}

@@ -6,9 +6,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
-from fednode.algorithms.topology import Graph, build_graph
+from fednode.algorithms.topology import Graph, graph_of
 from fednode.errors import UsageError
-from fednode.report.attendance import MOST_NODES, Attendance, Mark, short
+from fednode.report.attendance import MARK_NAMES, MOST_NODES, Attendance, Mark, short
 from fednode.report.rounds import MOST_ROUNDS, Rounds, Values
 from fednode.report.sheet import Sheet
 from fednode.runs.tally import VIRTUAL
@@ -31,6 +31,7 @@ from fednode.schemas.sharing import flatten, nest
 
 MOST_CLASSES = 1000
 MOST_DRAWN_NODES = 3000
+_SHAPING = ("mode", "nodes", "seed", "topology", "algorithm.kind", "baseline")
 
 
 class Story:
@@ -42,7 +43,9 @@ class Story:
         self.remarks: dict[str, str] = {}
         """What limits this view of the run, by subject."""
         self.settings: dict[str, Any] = {}
-        """By dotted key."""
+        """Those that the nodes went by, by dotted key."""
+        self.asked: dict[str, Any] = {}
+        """Those of its `config.yaml`, which also names files and simulated hardware."""
         self.classes: list[str] = []
         self.labels: dict[str, list[int]] = {}
         self.absent: set[str] = set()
@@ -63,6 +66,16 @@ class Story:
     def decentralized(self) -> bool:
         return self.settings.get("mode") == "decentralized"
 
+    @property
+    def baseline(self) -> bool:
+        """It stands for training without a federation, so its topology and traffic mean nothing."""
+        return bool(self.settings.get("baseline"))
+
+    @property
+    def mark_names(self) -> tuple[str, ...]:
+        """Nobody chooses peers."""
+        return ("no news", *MARK_NAMES[1:]) if self.decentralized else MARK_NAMES
+
     def rows(self) -> list[Values]:
         return self.rounds.rows(running=self.status == "running")
 
@@ -72,10 +85,21 @@ class Story:
 
     @cached_property
     def graph(self) -> Graph | None:
-        if self._shape and self.decentralized and 0 < len(self._shape.node_ids) <= MOST_DRAWN_NODES:
-            with suppress(UsageError):
-                return build_graph(self._shape.topology, self._shape.node_ids, self._shape.seed)
+        """None where it is too large to draw."""
+        shape = self._shape
+        if shape and self.decentralized and 0 < (size := len(shape.node_ids)) <= MOST_DRAWN_NODES:
+            full = shape.topology.kind == "full" or shape.algorithm.kind == "allreduce"
+            if size * (size if full else shape.topology.degree) <= 4 * MOST_DRAWN_NODES:
+                with suppress(UsageError):
+                    return graph_of(shape)
         return None
+
+    def anew(self) -> "Story":
+        """The story of another run that has the same overview."""
+        story = Story(self.name)
+        story._describe(Overview(by="", round=0, settings=self.settings, classes=self.classes))
+        story.labels = {node: counts for node, counts in self.labels.items() if node in story.attendance.nodes}
+        return story
 
     def states(self) -> list[Mark]:
         """Each node's state now. A node that was lost stays so until it is heard of again."""
@@ -83,7 +107,7 @@ class Story:
         states = []
         for node, place in attendance.nodes.items():
             round_, mark = attendance.latest.get(place, (0, Mark.IDLE))
-            passed_over = round_ < attendance.round and mark != Mark.DROPPED and not self.decentralized
+            passed_over = round_ < attendance.round and not self.decentralized and attendance.lost.get(node) != round_
             states.append(Mark.DROPPED if node in self.absent else Mark.IDLE if passed_over else mark)
         return states
 
@@ -110,6 +134,8 @@ class Story:
                 self._describe(record)
             case Began():
                 self.rounds.begin(record)
+            case Rejected(reason="late"):
+                attendance.note(round_, record.sender, "was heard too late", record.detail, Mark.LATE)
             case Rejected() if record.reason not in ("duplicate", "diverged"):
                 text = f"had a message thrown away ({record.reason})"
                 attendance.note(round_, record.sender, text, record.detail, Mark.REFUSED)
@@ -166,8 +192,7 @@ class Story:
         self.settings, self._shape = settings, None
         self.__dict__.pop("graph", None)
         with suppress(ValueError, TypeError, AttributeError):
-            shape = {key: value for key, value in settings.items() if key.startswith(("nodes", "seed", "topology"))}
-            self._shape = Config.model_validate(nest(shape))
+            self._shape = Config.model_validate(nest({k: v for k, v in settings.items() if k.startswith(_SHAPING)}))
         nodes = self._shape.node_ids if self._shape else ()
         self.rounds.peers = len(nodes)
         for node in nodes[:MOST_NODES]:

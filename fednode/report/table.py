@@ -24,18 +24,19 @@ class Table:
         self._sign = 1 if self.metric == "accuracy" else -1
         if target is not None and not (0 <= target <= 1 if self._sign > 0 else math.isfinite(target)):
             raise UsageError(f"--target: give an accuracy from 0 to 1, such as 0.9, or a finite loss (got {target:g})")
-        scores = [row[self.metric] for row in rows if self.metric in row]
+        federated = [story for story in stories if not story.baseline] or stories
+        scores = [row[self.metric] for story in federated for row in story.rows() if self.metric in row]
         self.target = self._default_target(stories[0], scores) if target is None else target
         self._virtual = any(story.clock() == VIRTUAL for story in stories)
         self._keys = list(dict.fromkeys(key for group in groups for key in group.settings))
         self._groups = [(group, self._measure(group)) for group in groups]
 
     def _default_target(self, story: Story, scores: Sequence[float]) -> float:
-        asked = story.settings.get("stop.target")
-        if isinstance(asked, int | float) and story.settings.get("stop.metric") in (None, self.metric):
+        asked = story.asked.get("stop.target")
+        if isinstance(asked, int | float) and story.asked.get("stop.metric") in (None, self.metric):
             return asked
         if self._sign > 0:
-            return math.floor(95 * max(scores)) / 100
+            return math.floor(95 * max(scores, default=0)) / 100
         return float(f"{0.95 * min(scores, default=0) + 0.05 * max(scores, default=0):.3g}")
 
     def _measure(self, group: Group) -> dict[str, list[float]]:
@@ -53,7 +54,8 @@ class Table:
                 before = [row for row in rows if row["round"] <= hit["round"]]
                 found["rounds_to_target"].append(hit["round"])
                 found["seconds_to_target"].append(sum(row[clock] for row in before))
-                found["bytes_to_target"].append(sum(row["bytes_up"] + row["bytes_down"] for row in before))
+                if not story.baseline:
+                    found["bytes_to_target"].append(sum(row["bytes_up"] + row["bytes_down"] for row in before))
         return found
 
     def caption(self) -> str:

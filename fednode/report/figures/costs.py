@@ -3,11 +3,22 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-import altair as alt
 import numpy as np
 
 from fednode.report.attendance import MARK_COLOURS, MARK_NAMES, Mark
-from fednode.report.figures.figure import PALETTE, Figure, bunch, colours, layer, round_axis, rounded
+from fednode.report.figures.figure import (
+    PALETTE,
+    Figure,
+    Spec,
+    bunch,
+    colours,
+    count_axis,
+    layer,
+    number,
+    rounded,
+    rounds_along,
+    word,
+)
 from fednode.report.rounds import RAW_BYTES
 from fednode.report.story import Story
 from fednode.runs.tally import VIRTUAL
@@ -24,13 +35,13 @@ def participation(story: Story) -> Figure | None:
         for round_ in marks.rounds
     ]
     parts, palette = MARK_NAMES[Mark.FINISHED :], MARK_COLOURS[Mark.FINISHED :]
-    axis = alt.Axis(title="Nodes", format="~s", tickMinStep=1)
+    axis = count_axis("Nodes", tickMinStep=1)
     return _stacked("participation", "Participation", "", amounts, parts, palette, axis)
 
 
 def traffic(story: Story) -> Figure | None:
     amounts = [(row["round"], (row.get("bytes_up", 0), row.get("bytes_down", 0))) for row in story.rows()]
-    axis = alt.Axis(title="Bytes", format="~s")
+    axis = count_axis("Bytes")
     return _stacked("traffic", "Traffic", "", amounts, ("up", "down"), (PALETTE[0], PALETTE[5]), axis)
 
 
@@ -41,7 +52,7 @@ def compression(story: Story) -> Figure | None:
         if RAW_BYTES in row and (count := story.updates[round_ := int(row["round"])])
         for sent in [story.update_bytes[round_] / count]
     ]
-    axis = alt.Axis(title="Bytes in an update", format="~s")
+    axis = count_axis("Bytes in an update")
     parts = ("sent", "saved by the codec")
     return _stacked("compression", "Compression", "", amounts, parts, (PALETTE[0], "#cfd5dd"), axis)
 
@@ -59,17 +70,17 @@ def round_time(story: Story) -> Figure | None:
         amounts.append((round_, np.diff(moments).tolist()))
     parts: tuple[str, ...] = ("training", "slower nodes", "transfer, waiting", "combining, scoring")
     if story.decentralized:
-        parts = (*parts[:2], "exchange, mixing, scoring")
-    axis = alt.Axis(title="Virtual seconds" if clock == VIRTUAL else "Seconds", format="~g")
-    note = "Training is the median node's, and slower nodes is what the slowest took beyond that."
+        parts = (*parts[:2], "exchange, mixing")
+    axis = {"title": "Virtual seconds" if clock == VIRTUAL else "Seconds"}
+    note = "Training is the median node's time, and slower nodes is the slowest one's time beyond that."
     palette = (PALETTE[0], PALETTE[5], PALETTE[1], PALETTE[2])
     return _stacked("time", "Where the time went", note, amounts, parts, palette, axis)
 
 
 def _stacked(
-    name: str, title: str, note: str, amounts: Amounts, parts: Sequence[str], palette: Sequence[str], axis: alt.Axis
+    name: str, title: str, note: str, amounts: Amounts, parts: Sequence[str], palette: Sequence[str], axis: Spec
 ) -> Figure | None:
-    half = 0.4 if len(amounts) <= 40 else 0.5
+    half = 0.4 if len(amounts) <= 40 else 0.5 + len(amounts) / 1000  # Thin bars overlap, or seams would show.
     bars = []
     for rounds in bunch(amounts, MOST_BARS):
         first, last, low = int(rounds[0][0]), int(rounds[-1][0]), 0.0
@@ -82,16 +93,12 @@ def _stacked(
         return None
     if len(amounts) > MOST_BARS:
         note = f"{note} Each bar is the mean of {-(-len(amounts) // MOST_BARS)} rounds.".strip()
-    chart = (
-        layer("bars")
-        .mark_rect()
-        .encode(
-            x=round_axis("from"),
-            x2="to:Q",
-            y=alt.Y("low:Q", axis=axis, scale=alt.Scale(zero=True)),
-            y2="high:Q",
-            color=colours("part", parts, palette),
-            tooltip=["round:N", "part:N", alt.Tooltip("amount:Q", format=",.4~r")],
-        )
-    )
-    return Figure(name, title, note, [chart], {"bars": bars})
+    encoding = {
+        "x": rounds_along("from"),
+        "x2": {"field": "to"},
+        "y": number("low", axis=axis, scale={"zero": True}),
+        "y2": {"field": "high"},
+        "color": colours("part", parts, palette),
+        "tooltip": [word("round"), word("part"), number("amount", format=",.4~r")],
+    }
+    return Figure(name, title, note, [layer("bars", "rect", encoding)], {"bars": bars})

@@ -4,10 +4,21 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-import altair as alt
 import numpy as np
 
-from fednode.report.figures.figure import Figure, Points, colours, layer, round_axis, rounded, thin
+from fednode.report.figures.figure import (
+    Figure,
+    Measure,
+    Points,
+    colours,
+    count_axis,
+    layer,
+    number,
+    rounded,
+    rounds_along,
+    thin,
+    word,
+)
 from fednode.report.groups import Group
 from fednode.report.rounds import DISTANCE, EPSILON, RAW_BYTES, UNMIXED
 from fednode.report.story import Story
@@ -36,40 +47,30 @@ def list_curves(groups: Sequence[Group]) -> Iterator[tuple[str, str, str]]:
             if column in columns:
                 yield (name if axis == "round" else f"{name}-{axis}"), column, axis
     others = [column for column in columns if column not in (*_KNOWN, *COLUMNS, VIRTUAL, RAW_BYTES)]
-    for number, column in enumerate(others, 1):
+    for place, column in enumerate(others, 1):
         # The name becomes a file's.
-        yield f"metric-{column if re.fullmatch('[a-z][a-z0-9_]*', column) else number}", column, "round"
+        yield f"metric-{column if re.fullmatch('[a-z][a-z0-9_]*', column) else place}", column, "round"
 
 
 def curve(groups: Sequence[Group], name: str, column: str, axis: str) -> Figure | None:
     most = max(20, min(MOST_POINTS, MOST_POINTS_IN_ALL // len(groups)))
     points = [point for group in groups for point in _points(group, column, axis, most)]
-    if not points:
+    if not any(point["x"] for point in points):
         return None
     title = _KNOWN[column][1] if column in _KNOWN else column
     virtual = {story.clock() == VIRTUAL for group in groups for story in group.stories}
     clock = "Time" if True not in virtual else "Virtual time" if False not in virtual else "Real or virtual time"
     x = {
-        "round": round_axis("x"),
-        "time": alt.X("x:Q", axis=alt.Axis(title=f"{clock} (s)", tickCount=6)),
-        "bytes": alt.X("x:Q", axis=alt.Axis(title="Bytes up and down", format="~s", tickCount=6)),
+        "round": rounds_along("x"),
+        "time": number("x", axis={"title": f"{clock} (s)", "tickCount": 6}),
+        "bytes": number("x", axis=count_axis("Bytes up and down", tickCount=6)),
     }[axis]
-    percent = column in ("accuracy", UNMIXED)
-    y_axis = alt.Axis(title=title, format="~%" if percent else "~g")
-    y = alt.Y("y:Q", axis=y_axis, scale=alt.Scale(zero=column in (EPSILON, DISTANCE)))
-    labels = [group.label for group in groups]
-    base = layer("points").encode(x=x, color=colours("run", labels, symbolType="stroke", symbolStrokeWidth=3))
-    tips = [
-        *([alt.Tooltip("run:N")] if len(groups) > 1 else []),
-        alt.Tooltip("round:Q"),
-        alt.Tooltip("y:Q", title="value", format=".2%" if percent else ".4~g"),
-    ]
+    measure = Measure(title, percent=column in ("accuracy", UNMIXED), from_zero=column in (EPSILON, DISTANCE))
+    base = {"x": x, "color": colours("run", [group.label for group in groups], lines=True)}
     layers = [
-        base.mark_area(opacity=0.16).encode(y=alt.Y("low:Q", axis=y_axis), y2="high:Q"),
-        base.mark_line(strokeWidth=1.8, strokeJoin="round").encode(y=y),
-        base.mark_circle(
-            size=20, opacity=int(len(points) <= 30 * len(groups)), stroke="transparent", strokeWidth=12
-        ).encode(y=y, tooltip=tips),
+        layer("points", "area", base | {"y": measure.along("low"), "y2": {"field": "high"}}, fillOpacity=0.16),
+        layer("points", "line", base | {"y": measure.along("y")}, strokeWidth=1.8, strokeJoin="round"),
+        measure.dots("points", base, [word("run")] * (len(groups) > 1), visible=len(points) <= 30 * len(groups)),
     ]
     over = "seeds" if any(len(group.stories) > 1 for group in groups) else "nodes"
     banded = any(point["low"] != point["high"] for point in points)
@@ -84,7 +85,7 @@ def curve(groups: Sequence[Group], name: str, column: str, axis: str) -> Figure 
 
 def _series(story: Story, column: str, axis: str) -> dict[float, tuple[float, float, float]]:
     """By round: the place on the axis, the score, and its spread over nodes."""
-    rows = story.rows()
+    rows = [] if axis == "bytes" and story.baseline else story.rows()
     spent = (story.clock(),) if axis == "time" else ("bytes_up", "bytes_down")
     totals = accumulate(sum(row.get(name, 0) for name in spent) for row in rows)
     return {
@@ -108,8 +109,9 @@ def _points(group: Group, column: str, axis: str, most: int) -> Points:
     xs, ys, spreads = values.mean(axis=0).T
     if len(runs) > 1:
         spreads = values[:, :, 1].std(axis=0, ddof=1)
+    floor, ceiling = (0, 1) if column == "accuracy" else (-np.inf, np.inf)
     return [
         {"run": group.label, "round": round_, "x": x, "y": rounded(y)}
-        | {"low": rounded(y - spread), "high": rounded(y + spread)}
+        | {"low": rounded(max(y - spread, min(y, floor))), "high": rounded(min(y + spread, max(y, ceiling)))}
         for round_, x, y, spread in zip(rounds, xs.tolist(), ys.tolist(), spreads.tolist(), strict=True)
     ]

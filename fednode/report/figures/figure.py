@@ -1,15 +1,22 @@
-"""A figure, and the look that all figures share."""
+"""A figure, and the look that all figures share.
+
+Figures are written as Vega-Lite's own dictionaries. A live page rebuilds them often, and Altair's objects cost more
+than all the rest of that work.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
-
-import altair as alt
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fednode.errors import UsageError
+from fednode.report.extra import require
+
+if TYPE_CHECKING:
+    from altair import LayerChart
 
 T = TypeVar("T")
+Spec = dict[str, Any]
 Points = list[dict[str, Any]]
 
 # Okabe and Ito's colours come first, since readers with any colour vision can tell them apart.
@@ -18,6 +25,7 @@ PALETTE = (
     *("#a6cee3", "#fdd49e", "#a1d99b", "#fc9272", "#f1c6de", "#005a32", "#9e9ac8", "#99000d", "#08306b", "#bdbdbd"),
 )
 PRINT_PPI = 300
+HEIGHT, LEGEND_WIDTH = 220, 290
 _STYLE = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "aria": False,  # Vega-Lite would write titles, which can be a user's text, into expressions.
@@ -45,19 +53,20 @@ class Figure:
     name: str
     title: str
     note: str
-    layers: Sequence[alt.Chart]
+    layers: Sequence[Spec]
     datasets: Mapping[str, Points]
     """Kept apart from the layers, so that a page can renew them without drawing anew."""
-    height: int = 220
 
-    def spec(self) -> dict[str, Any]:
+    def spec(self) -> Spec:
         """In Vega-Lite."""
-        chart = alt.LayerChart(layer=list(self.layers), width=360, height=self.height)
-        return chart.to_dict(validate=False) | {"config": _STYLE, "datasets": self.datasets}
+        return {"layer": self.layers, "width": 360, "height": HEIGHT, "config": _STYLE, "datasets": self.datasets}
 
-    def to_altair(self) -> alt.LayerChart:
+    def to_altair(self) -> "LayerChart":
         """A chart to restyle or combine."""
-        return alt.LayerChart.from_dict(self.spec(), validate=False)
+        require("An Altair chart", "altair")
+        from altair import LayerChart
+
+        return LayerChart.from_dict(self.spec())
 
     def save(self, path: str | Path, *more: str | Path) -> None:
         """Writes each file as PNG, SVG or PDF, by its suffix."""
@@ -76,7 +85,7 @@ class Figure:
                     raise UsageError(f"cannot save a figure as {file}: end the name with .png, .svg or .pdf")
 
     def _repr_png_(self) -> tuple[bytes, dict[str, bool | int]]:
-        """A picture, since Altair's own display fetches its scripts from the internet."""
+        """A picture, since an interactive chart would fetch its scripts from the internet."""
         import vl_convert
 
         png = vl_convert.vegalite_to_png(self.spec(), scale=3, allowed_base_urls=[])
@@ -86,24 +95,58 @@ class Figure:
         return f"<Figure {self.name}: {self.title}>"
 
 
-def layer(dataset: str) -> alt.Chart:
-    return alt.Chart(alt.NamedData(dataset))
+def layer(dataset: str, mark: str, encoding: Spec, **style: Any) -> Spec:
+    """Use `fillOpacity` or `strokeOpacity`: plain `opacity` makes a PNG take a whole extra canvas for each mark."""
+    return {"data": {"name": dataset}, "mark": {"type": mark, "opacity": 1, **style}, "encoding": encoding}
 
 
-def colours(field: str, names: Sequence[str], palette: Sequence[str] = PALETTE, **legend: Any) -> alt.Color:
+def number(field: str, **more: Any) -> Spec:
+    return {"field": field, "type": "quantitative", **more}
+
+
+def word(field: str, **more: Any) -> Spec:
+    return {"field": field, "type": "nominal", **more}
+
+
+def colours(field: str, names: Sequence[str], palette: Sequence[str] = PALETTE, *, lines: bool = False) -> Spec:
     """With a legend where there is more than one name."""
-    widest = max(map(len, names), default=0)
-    columns = max(1, 300 // (6 * widest + 28))
-    return alt.Color(
-        f"{field}:N",
-        scale=alt.Scale(domain=list(names), range=list(palette)),
-        legend=alt.Legend(title=None, columns=columns, symbolLimit=40, **legend) if len(names) > 1 else None,
-    )
+    widths = [5.5 * len(name) + 23 for name in names]
+    columns = len(names) if sum(widths) <= LEGEND_WIDTH else max(1, int(LEGEND_WIDTH / max(widths)))
+    legend: Spec = {"title": None, "columns": columns, "symbolLimit": 40}
+    if lines:
+        legend |= {"symbolType": "stroke", "symbolStrokeWidth": 3}
+    return word(field, scale={"domain": list(names), "range": list(palette)}, legend=legend if len(names) > 1 else None)
 
 
-def round_axis(field: str = "round") -> alt.X:
-    axis = alt.Axis(title="Round", tickMinStep=1, format="d", tickCount=6)
-    return alt.X(f"{field}:Q", axis=axis, scale=alt.Scale(zero=False, nice=False))
+def rounds_along(field: str = "round") -> Spec:
+    axis = {"title": "Round", "tickMinStep": 1, "format": "d", "tickCount": 6}
+    return number(field, axis=axis, scale={"zero": False, "nice": False})
+
+
+def count_axis(title: str, **more: Any) -> Spec:
+    """With 1.5M for 1,500,000. Each label has its own prefix, or else zero would be "0M"."""
+    return {"title": title, "labelExpr": "format(datum.value, '~s')", **more}
+
+
+@dataclass
+class Measure:
+    """How a score is shown on the upright axis, and in a tooltip."""
+
+    title: str
+    percent: bool
+    from_zero: bool = False
+
+    def along(self, field: str) -> Spec:
+        axis = {"title": self.title, "format": "~%"} if self.percent else {"title": self.title}
+        return number(field, axis=axis, scale={"zero": self.from_zero})
+
+    def dots(self, dataset: str, encoding: Spec, tips: Sequence[Spec], *, visible: bool) -> Spec:
+        """Something to point at, whose unseen outline makes it easy to hit."""
+        value = number("y", title="value", format=".2%" if self.percent else ".4~g")
+        encoding = encoding | {"y": self.along("y"), "tooltip": [*tips, number("round"), value]}
+        return layer(
+            dataset, "circle", encoding, size=18, fillOpacity=int(visible), stroke="transparent", strokeWidth=12
+        )
 
 
 def thin(items: Sequence[T], most: int) -> Sequence[T]:

@@ -2,20 +2,18 @@
 
 import math
 
-import altair as alt
-
-from fednode.report.attendance import MARK_COLOURS, MARK_NAMES, Mark
-from fednode.report.figures.figure import Figure, Points, colours, layer, thin
+from fednode.report.attendance import MARK_COLOURS, Mark
+from fednode.report.figures.figure import HEIGHT, Figure, Points, Spec, colours, layer, number, thin, word
 from fednode.report.story import MOST_DRAWN_NODES, Story
 from fednode.schemas.base import COORDINATOR
 
 MOST_ON_A_CIRCLE, MOST_NAMED, MOST_EDGES = 48, 24, 2000
-HEIGHT = 250
+_COLOURS = ("#cfd5dd", *MARK_COLOURS[1:])
 
 
 def topology(story: Story) -> Figure | None:
     states = dict(zip(story.attendance.nodes, story.states(), strict=True))
-    if not states or story.settings.get("baseline"):
+    if not states or story.baseline:
         return None
     graph, notes = story.graph or {}, []
     nodes = list(states)
@@ -29,13 +27,12 @@ def topology(story: Story) -> Figure | None:
     places = dict(zip(around, _places(len(around)), strict=True)) | {hub: (0.0, 0.0)}
     if not story.decentralized:
         edges = [(hub, node) for node in nodes] if len(nodes) <= MOST_ON_A_CIRCLE else []
-        notes.append("The square is the coordinator.")
-    elif (count := sum(map(len, graph.values())) // 2) > MOST_EDGES:
+    elif not graph or sum(map(len, graph.values())) > 2 * MOST_EDGES:
         edges = []
-        notes.append(f"Its {count:,} edges are not drawn.")
+        notes.append("It has too many edges to draw.")
     else:
         edges = [(one, other) for one in graph for other in graph[one] if one < other and {one, other} <= places.keys()]
-    names = ("no news", *MARK_NAMES[1:]) if story.decentralized else MARK_NAMES
+    names = story.mark_names
     size = min(300, 17_000 / len(nodes)) if len(nodes) > MOST_ON_A_CIRCLE else min(300, 5000 / len(nodes))
     points = [
         {"node": node, "x": places[node][0], "y": places[node][1], "state": names[states[node]]}
@@ -53,27 +50,27 @@ def topology(story: Story) -> Figure | None:
     }
     reach = HEIGHT / 2 / (1.3 if len(nodes) <= MOST_NAMED else 1.06)
 
-    def span(side: str) -> alt.Scale:
+    def along(field: str, side: str) -> Spec:
         # One scale for both directions keeps a ring round at any width.
-        ends = [alt.ExprRef(f"{side} / 2 + {sign * reach:.1f}") for sign in (-1, 1)]
-        return alt.Scale(domain=[-1, 1], range=ends)
+        ends = [{"expr": f"{side} / 2 + {sign * reach:.1f}"} for sign in (-1, 1)]
+        return number(field, axis=None, scale={"domain": [-1, 1], "range": ends})
 
-    at = (alt.X("x:Q", axis=None, scale=span("width")), alt.Y("y:Q", axis=None, scale=span("height")))
+    at = {"x": along("x", "width"), "y": along("y", "height")}
+    seen = sorted({Mark.FINISHED, Mark.DROPPED, *states.values()})
+    each = {
+        "color": colours("state", [names[mark] for mark in seen], [_COLOURS[mark] for mark in seen]),
+        "size": number("size", scale=None),
+        "tooltip": [word("node"), word("state")],
+    }
     faint = len(edges) > len(nodes) > MOST_ON_A_CIRCLE
+    ends = {"x2": {"field": "x2"}, "y2": {"field": "y2"}}
     layers = [
-        layer("edges").mark_rule(color="#aab2bd", opacity=0.2 if faint else 0.8).encode(*at, x2="x2:Q", y2="y2:Q"),
-        layer("hub").mark_square(size=220, color="#39424e", opacity=1).encode(*at, tooltip=["node:N"]),
-        layer("nodes")
-        .mark_circle(opacity=1)
-        .encode(
-            *at,
-            color=colours("state", names, ("#cfd5dd", *MARK_COLOURS[1:])),
-            size=alt.Size("size:Q", scale=None),
-            tooltip=["node:N", "state:N"],
-        ),
-        layer("names").mark_text(fontSize=11, color="#39424e", limit=70).encode(*at, text="node:N"),
+        layer("edges", "rule", at | ends, color="#aab2bd", strokeOpacity=0.2 if faint else 0.8),
+        layer("hub", "square", at | {"tooltip": [word("node")]}, size=220, color="#39424e"),
+        layer("nodes", "circle", at | each),
+        layer("names", "text", at | {"text": word("node")}, fontSize=11, color="#39424e", limit=70),
     ]
-    return Figure("topology", "Topology, and each node's last state", " ".join(notes), layers, datasets, HEIGHT)
+    return Figure("topology", "Topology, and each node's last state", " ".join(notes), layers, datasets)
 
 
 def _places(count: int) -> list[tuple[float, float]]:

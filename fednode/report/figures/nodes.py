@@ -1,9 +1,21 @@
 """The figures that show nodes one by one: their curves, and their labels."""
 
-import altair as alt
 import numpy as np
 
-from fednode.report.figures.figure import PALETTE, Figure, colours, layer, round_axis, rounded, thin
+from fednode.report.figures.figure import (
+    PALETTE,
+    Figure,
+    Measure,
+    Spec,
+    colours,
+    count_axis,
+    layer,
+    number,
+    rounded,
+    rounds_along,
+    thin,
+    word,
+)
 from fednode.report.story import Story
 
 MOST_NAMED_LINES, MOST_LINES, MOST_POINTS = 10, 24, 100
@@ -12,7 +24,7 @@ MOST_BARS, MOST_CLASSES = 100, 20
 
 def node_curves(story: Story) -> Figure | None:
     scored = bool(story.accuracies.rounds)
-    sheet, measure = (story.accuracies, "Accuracy") if scored else (story.train_losses, "Training loss")
+    sheet, what = (story.accuracies, "Accuracy") if scored else (story.train_losses, "Training loss")
     nodes, rounds = list(story.attendance.nodes), np.array(thin(sheet.rounds, MOST_POINTS), int)
     values = sheet.matrix(rounds.tolist(), len(nodes))
     known = np.isfinite(values)
@@ -24,18 +36,12 @@ def node_curves(story: Story) -> Figure | None:
         for place in thin(places, MOST_LINES)
         for index in np.flatnonzero(known[:, place])
     ]
-    y_axis = alt.Axis(title=measure, format="~%" if scored else "~g")
-
-    def y(field: str) -> alt.Y:
-        return alt.Y(f"{field}:Q", axis=y_axis, scale=alt.Scale(zero=False))
-
-    tips = [alt.Tooltip("node:N"), alt.Tooltip("y:Q", title="value", format=".2%" if scored else ".4~g")]
-    each = layer("lines").encode(x=round_axis(), y=y("y"))
-    title = f"{measure} by node"
+    measure, title, x = Measure(what, percent=scored), f"{what} by node", rounds_along()
+    each: Spec = {"x": x, "y": measure.along("y")}
     if len(nodes) <= MOST_NAMED_LINES:
-        each = each.encode(color=colours("node", nodes, symbolType="stroke", symbolStrokeWidth=3))
-        dots = each.mark_circle(size=16, opacity=int(len(rounds) <= 30), stroke="transparent", strokeWidth=10)
-        layers = [each.mark_line(strokeWidth=1.5), dots.encode(tooltip=[*tips, alt.Tooltip("round:Q")])]
+        each["color"] = colours("node", nodes, lines=True)
+        dots = measure.dots("lines", each, [word("node")], visible=len(rounds) <= 30)
+        layers = [layer("lines", "line", each, strokeWidth=1.5), dots]
         return Figure("nodes", title, "", layers, {"lines": lines})
     spread = [
         {"round": round_} | dict(zip(("min", "low", "median", "high", "max"), map(rounded, levels), strict=True))
@@ -43,12 +49,16 @@ def node_curves(story: Story) -> Figure | None:
         if filled.any()
         for levels in [np.sort(row[filled])[np.rint((filled.sum() - 1) * np.array([0, 0.1, 0.5, 0.9, 1])).astype(int)]]
     ]
-    band = layer("spread").encode(x=round_axis())
+    blue, each = PALETTE[0], each | {"detail": word("node"), "tooltip": [word("node")]}
     layers = [
-        band.mark_area(color=PALETTE[0], opacity=0.1).encode(y=y("min"), y2="max:Q"),
-        band.mark_area(color=PALETTE[0], opacity=0.22).encode(y=y("low"), y2="high:Q"),
-        each.mark_line(color="#39424e", strokeWidth=0.6, opacity=0.3).encode(detail="node:N", tooltip=tips[:1]),
-        band.mark_line(color=PALETTE[0], strokeWidth=2.2).encode(y=y("median")),
+        layer(
+            "spread", "area", {"x": x, "y": measure.along("min"), "y2": {"field": "max"}}, color=blue, fillOpacity=0.1
+        ),
+        layer(
+            "spread", "area", {"x": x, "y": measure.along("low"), "y2": {"field": "high"}}, color=blue, fillOpacity=0.2
+        ),
+        layer("lines", "line", each, color="#39424e", strokeWidth=0.6, strokeOpacity=0.3),
+        layer("spread", "line", {"x": x, "y": measure.along("median")}, color=blue, strokeWidth=2.2),
     ]
     some = f"{MOST_LINES} of the {len(places):,} nodes" if len(places) > MOST_LINES else "the nodes"
     note = f"The median, the middle 80% and the whole range. Thin lines are {some}."
@@ -78,16 +88,12 @@ def labels(story: Story) -> Figure | None:
         if count
     ]
     many = len(nodes) > 30
-    axis = alt.Axis(title="Node", labelAngle=0, labels=not note, ticks=not many, labelLimit=70)
-    chart = (
-        layer("bars")
-        .mark_bar()
-        .encode(
-            x=alt.X("node:N", axis=axis, scale=alt.Scale(domain=nodes, paddingInner=0 if many else 0.15)),
-            y=alt.Y("examples:Q", axis=alt.Axis(title="Training examples", format="~s")),
-            color=colours("label", classes),
-            order="order:Q",
-            tooltip=["node:N", "label:N", "examples:Q"],
-        )
-    )
-    return Figure("labels", "Labels by node", note, [chart], {"bars": bars})
+    axis = {"title": "Node", "labelAngle": 0, "labels": not note, "ticks": not many, "labelLimit": 70}
+    encoding = {
+        "x": word("node", axis=axis, scale={"domain": nodes, "paddingInner": 0 if many else 0.15}),
+        "y": number("examples", axis=count_axis("Training examples")),
+        "color": colours("label", classes),
+        "order": number("order"),
+        "tooltip": [word("node"), word("label"), number("examples")],
+    }
+    return Figure("labels", "Labels by node", note, [layer("bars", "bar", encoding)], {"bars": bars})

@@ -51,9 +51,9 @@ class Card {
       this.inSight = entry.isIntersecting;
       if (this.inSight && painter.stale.has(this)) painter.ask(this, true);
     }).observe(this.element);
-    new ResizeObserver(() => this.width && this.width !== this.chart.clientWidth && painter.ask(this, true)).observe(
-      this.element,
-    );
+    new ResizeObserver(() => {
+      if (this.width !== undefined && this.width !== this.chart.clientWidth) painter.ask(this, true);
+    }).observe(this.element);
   }
 
   isWanted() {
@@ -84,9 +84,9 @@ class Card {
 
   // Says whether it renewed a drawing, which is the work that recurs.
   async draw() {
-    if (!this.element.isConnected) return false;
-    const { datasets, ...spec } = this.variants.get(this.axis).spec;
     const width = (this.width = this.chart.clientWidth);
+    if (!width) return false;
+    const { datasets, ...spec } = this.variants.get(this.axis).spec;
     const frame = JSON.stringify([spec, width]);
     const before = this.data;
     this.data = new Map(Object.entries(datasets).map(([name, points]) => [name, JSON.stringify(points)]));
@@ -101,7 +101,7 @@ class Card {
     const legend = { ...spec.config.legend, labelLimit: width - 80 };
     const sized = { ...spec, width, autosize, datasets: structuredClone(datasets), config: { ...spec.config, legend } };
     // `ast` interprets expressions, since the page's policy forbids eval.
-    const options = { actions: false, renderer: "svg", ast: true, defaultStyle: false };
+    const options = { mode: "vega-lite", actions: false, renderer: "svg", ast: true, defaultStyle: false };
     this.view = (await vegaEmbed(this.chart, sized, options)).view;
     this.frame = frame;
     return false;

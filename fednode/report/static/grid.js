@@ -34,7 +34,8 @@ const grid = {
     canvas.style.height = `${height + AXIS_HEIGHT}px`;
     canvas.width = canvas.clientWidth * scale;
     canvas.height = (height + AXIS_HEIGHT) * scale;
-    if (!rounds || !rows.length) return;
+    this.enlarged = false;
+    if (!rounds || !rows.length || !canvas.width) return;
     const longest = rows.reduce((most, node) => Math.max(most, nodes[node].length), 0);
     this.left = Math.min(90, 10 + 7 * longest);
     this.cellWidth = Math.min(2 * LARGEST_CELL, (canvas.clientWidth - this.left - 8) / rounds);
@@ -86,7 +87,8 @@ const grid = {
     pen.drawImage(sheet, this.left, 0, rounds * cellWidth, height);
     // Rare trouble is drawn larger, so that one lost node in a thousand shows. Common trouble would hide all else.
     const covered = troubles.length * Math.max(cellWidth, SMALLEST_TROUBLE) * SMALLEST_TROUBLE;
-    if (covered < (rounds * cellWidth * height) / 10) for (const cell of troubles) box(...cell, SMALLEST_TROUBLE);
+    this.enlarged = covered > 0 && cellHeight < SMALLEST_TROUBLE && covered < (rounds * cellWidth * height) / 5;
+    if (this.enlarged) for (const cell of troubles) box(...cell, SMALLEST_TROUBLE);
   },
 
   explain() {
@@ -95,7 +97,8 @@ const grid = {
     const column = Math.floor((x - this.left) / this.cellWidth);
     const row = Math.floor(y / this.cellHeight);
     let text = `${first > 1 ? `From round ${first}. ` : ""}Point at a cell to see what happened.`;
-    if (!rounds) text = "No round has begun.";
+    if (this.enlarged) text += " Trouble is drawn larger than its share.";
+    if (!rounds) text = "There is no news of any node yet.";
     else if (!this.rows.length) text = "No node matches.";
     else if (column >= 0 && column < rounds && row >= 0 && row < this.rows.length) {
       const near = this.rows.slice(Math.max(0, row - Math.floor(SMALLEST_TROUBLE / this.cellHeight)), row + 1);

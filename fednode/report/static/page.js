@@ -33,7 +33,7 @@ function showRun() {
   showWaiting();
   writeOrHide(byId("error"), run.error);
   const omitted = state.omitted ? [`${state.omitted} more runs are in the table and curves only.`] : [];
-  write(byId("remarks"), [...run.remarks, ...omitted].join(" "));
+  writeOrHide(byId("remarks"), [...run.remarks, ...omitted].join(" "));
   fill(byId("tiles"), run.tiles, ([name, value, detail]) =>
     make("div", {}, make("dt", {}, name), make("dd", {}, value, make("small", {}, detail))),
   );

@@ -1,0 +1,1 @@
+"""Simulates every combination of some settings."""
