@@ -13,6 +13,7 @@ from fednode.runs.tally import VIRTUAL, Row
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
 from fednode.schemas.records import CaughtUp, Dropped, NodeTrained, Notice, Record, Rejected, Retried, Waiting
+from fednode.wording import REASONS, printable, scores_text, size_text, time_text
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -20,49 +21,6 @@ if TYPE_CHECKING:
 MOST_LINES_A_ROUND = 20
 ROUTINE_WAIT, UNUSUAL_WAIT = 10.0, 1.0
 """Seconds. Shorter waits show in the bar only."""
-_REASONS = {
-    "dropout": "dropped out",
-    "offline": "went offline",
-    "deadline": "missed the deadline",
-    "error": "raised an error",
-    "invalid": "sent an invalid update",
-    "surplus": "was not needed",
-    "stale": "sent an update that was too stale",
-    "out_of_step": "is in a later round",
-    "finished": "has finished",
-}
-
-
-def printable(text: str) -> str:
-    """Other nodes' text must not steer the terminal."""
-    return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
-
-
-def size_text(count: float) -> str:
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:,.1f} TB"
-
-
-def time_text(seconds: float) -> str:
-    if seconds < 0.9995:
-        return f"{seconds * 1000:.3g} ms"
-    return (
-        f"{seconds:.3g} s"
-        if seconds < 120
-        else f"{seconds / 60:.1f} min"
-        if seconds < 7200
-        else f"{seconds / 3600:,.1f} h"
-    )
-
-
-def scores_text(metrics: Mapping[str, float | None], spread: float | None = None) -> str:
-    parts = [f"{name} {value:.4g}" for name, value in metrics.items() if value is not None and name != "accuracy"]
-    if (accuracy := metrics.get("accuracy")) is not None:
-        parts.insert(0, f"accuracy {accuracy:.2%}" + (f" ± {spread:.2%}" if spread else ""))
-    return "  ".join(parts)
 
 
 class Display(Watcher):
@@ -179,7 +137,7 @@ class Display(Watcher):
             if reason != "surplus":
                 self.on_notice(
                     f"round {round_}: node {name_some(sorted(nodes, key=lambda node: (len(node), node)))} "
-                    f"{_REASONS[reason]}{f': {detail}' if detail else ''}"
+                    f"{REASONS[reason]}{f': {detail}' if detail else ''}"
                 )
 
     def _advance(self, round_: int) -> None:

@@ -33,7 +33,9 @@ def mixing_weights(config: Config, graph: Graph, node: str, examples: Mapping[st
 
 def consensus_step(codec: Codec) -> float:
     """CHOCO-SGD's gamma. The further the copies lag behind the weights, the less a peer may move on their word."""
-    return min(1, 0.25 + 1.5 * codec.fraction) if codec.kind == "topk" else 1
+    if codec.kind == "topk":
+        return min(1, 2 * codec.fraction)
+    return 0.7 if codec.kind == "quantized" and codec.tracking_step > 1.2 else 1
 
 
 def spectral_gap(config: Config, graph: Graph, examples: Mapping[str, int]) -> float | None:

@@ -30,7 +30,7 @@ def main() -> None:
     try:
         app(prog_name="fednode")
     except FednodeError as error:
-        from fednode.display import printable
+        from fednode.wording import printable
 
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         _exit(error.exit_status)

@@ -25,7 +25,7 @@ Node = Annotated[str | None, Option(metavar="ID", help="Use this node's own mode
 
 
 def _tell(*lines: str) -> None:
-    from fednode.display import printable
+    from fednode.wording import printable
 
     for line in lines:
         print(printable(line), file=sys.stderr)
@@ -57,9 +57,9 @@ def partition(
     ] = None,
 ) -> None:
     """Show each node's labels, and write the nodes' files to copy to devices."""
-    from fednode.display import printable
     from fednode.launch.splitting import split_data, write_for_devices
     from fednode.runs.config_file import parse_override
+    from fednode.wording import printable
 
     settled, split = split_data(config, [parse_override(text) for text in overrides or ()])
     table = split.label_counts()

@@ -97,7 +97,7 @@ class Client(Node):
             return False
         # A status from before this process took a plan may be one that a resumed coordinator is about to replace.
         if status.state == "finished":
-            return self._plan is not None or status.rounds != self._memory["concluded"]
+            return self._plan is not None or (self._own_folder and status.rounds != self._memory["concluded"])
         return status.state == "failed" and status.instance == self._planner
 
     def on_waiting(self, nodes: Sequence[str], purpose: str, seconds: float) -> None:

@@ -108,6 +108,11 @@ class Codec(Choice):
     fraction: Positive = Field(0.05, le=1, description="The share of the values that is sent.")
 
     @property
+    def tracking_step(self) -> float:
+        """For a copy that follows a model. Rounding to the nearest could stall at a step of twice the RMS."""
+        return min(self.step / 4, 1.5)
+
+    @property
     def exact(self) -> bool:
         return self.kind in ("none", "lossless")
 

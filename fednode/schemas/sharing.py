@@ -81,11 +81,14 @@ def fingerprints(config: Config) -> dict[str, str]:
 def adopt_plan(settings: Mapping[str, Any], local: Config) -> Config:
     """The plan's settings, with this node's own code, files and machine keys filled in."""
     try:
-        planned = _flat(Config.model_validate(settings))
+        proposed = Config.model_validate(settings)
     except ValidationError as error:
         raise UsageError(
             f"the coordinator's plan is not valid here; is it another version?\n{explain(error)}"
         ) from None
+    if local.privacy and proposed.privacy != local.privacy:  # Its defaults bind too.
+        raise UsageError("the coordinator's plan has other privacy settings than this node's, and may not change them")
+    planned = _flat(proposed)
     for key, value in planned.items():
         if is_local(key, value) and value != OWN:
             raise UsageError(f"the coordinator's plan names code or a file under '{key}', which a plan may not do")
@@ -98,7 +101,4 @@ def adopt_plan(settings: Mapping[str, Any], local: Config) -> Config:
                 f"{key} is {value!r:.80} here but {planned.get(key)!r:.80} in the coordinator's plan. "
                 "The plan decides shared settings: remove the local value, or make it match"
             )
-    adopted = Config.model_validate(nest(planned))
-    if local.privacy and adopted.privacy != local.privacy:  # Its defaults bind too.
-        raise UsageError("the coordinator's plan has other privacy settings than this node's, and may not change them")
-    return adopted
+    return Config.model_validate(nest(planned))

@@ -9,7 +9,7 @@ from tests.support.mayhem import Mayhem
 SCHEDULES, BATCHES = 1000, 10
 
 
-def random_world(seed):
+def random_world(seed, variant=None, least_size=0, stateful=True):
     random = Random(seed)
 
     def maybe(value, chance=0.3):
@@ -35,8 +35,10 @@ def random_world(seed):
         settings["mode"] = "decentralized"
     else:
         limits |= {"fraction": random.choice([0.5, 1]), "over_select": maybe(1.5) or 1}
-    size = maybe(40_000, 0.15) or 5
-    world = Mayhem(settings, seed, size=size)
+    if variant and "codec" not in variant:
+        limits |= {"min_nodes": 1, "over_select": 1}
+    size = max(maybe(40_000, 0.15) or 5, least_size)
+    world = Mayhem(settings | (variant or {}), seed, size=size, stateful=stateful)
     for _ in range(random.randint(0, 4)):
         moment = random.random() * random.choice([0.7, 5])
         if random.random() < 0.25:

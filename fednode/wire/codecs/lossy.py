@@ -26,8 +26,7 @@ def scale_of(codec: Codec, difference: Array, *, tracking: bool) -> tuple[float,
         return np.nan, 0
     if codec.kind == "quantized":
         rms = float(np.sqrt(np.square(difference, dtype=np.float64).mean()))
-        # A tracked copy has no mean over nodes to average its error out, so its grid is finer.
-        unit = max(rms * codec.step * (0.4 if tracking else 1), largest / _LARGEST_LEVEL)
+        unit = max(rms * (codec.tracking_step if tracking else codec.step), largest / _LARGEST_LEVEL)
     else:
         unit = largest / 1024
     rank = min(int(len(difference) * (1 - codec.fraction)), len(difference) - 1)
