@@ -20,7 +20,7 @@ Target = Annotated[float | None, Option(metavar="SCORE", help=_TARGET_HELP)]
 
 
 def _say(text: str) -> None:
-    from fednode.display import printable
+    from fednode.wording import printable
 
     print(printable(text), file=sys.stderr, flush=True)
 

@@ -4,10 +4,10 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from fednode.display import printable
 from fednode.report.sheet import Sheet
 from fednode.schemas.base import COORDINATOR, NAME_PATTERN
 from fednode.schemas.records import Dropped
+from fednode.wording import printable
 
 MOST_NODES = 100_000
 MOST_INCIDENTS = 100_000

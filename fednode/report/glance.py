@@ -3,13 +3,13 @@
 from itertools import islice
 from typing import Any
 
-from fednode.display import size_text, time_text
 from fednode.errors import name_some
 from fednode.report.attendance import MARK_COLOURS, MARK_NAMES, Mark, short
 from fednode.report.rounds import EPSILON, RAW_BYTES, Values
 from fednode.report.story import Story
 from fednode.runs.tally import VIRTUAL
 from fednode.schemas.base import OWN
+from fednode.wording import size_text, time_text
 
 MOST_GRID_CELLS, MOST_GRID_ROUNDS = 400_000, 400
 MOST_REASONS_LIVE = 3000

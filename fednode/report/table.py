@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
-from fednode.display import size_text, time_text
 from fednode.errors import UsageError
 from fednode.report.groups import Group
 from fednode.report.story import Story
 from fednode.runs.metrics_file import as_text
 from fednode.runs.tally import VIRTUAL
+from fednode.wording import size_text, time_text
 
 _MEASURES = ("final", "best", "node_spread", "rounds_to_target", "seconds_to_target", "bytes_to_target")
 

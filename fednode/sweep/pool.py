@@ -9,12 +9,12 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
-from fednode.display import scores_text, time_text
 from fednode.errors import FednodeError, RunError
 from fednode.launch.request import Request
 from fednode.mqtt.crew import core_count
 from fednode.schemas.records import RunSummary
 from fednode.sweep.grid import RECEIPT, Trial
+from fednode.wording import scores_text, time_text
 
 STOP_SECONDS = 5
 
@@ -31,7 +31,7 @@ def run_sweep(trials: Sequence[Trial], processes: int | None, say: Callable[[str
     failures: dict[Path, FednodeError] = {}
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
     try:
-        futures = {pool.submit(_run, trial): trial for trial in due}
+        futures = {pool.submit(run_trial, trial): trial for trial in due}
         for number, future in enumerate(as_completed(futures), done + 1):
             path = futures[future].path
             try:
@@ -72,19 +72,20 @@ def _start_worker() -> None:
     threading.Thread(target=die_with_parent, daemon=True).start()
 
 
-def _run(trial: Trial) -> RunSummary:
+def run_trial(trial: Trial) -> RunSummary:
+    """In a worker. One that is told to stop leaves its run resumable, and takes no other."""
     from fednode.launch.start import simulate
 
     def interrupt(*_: object) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A second must not cut the last checkpoint short.
         raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, interrupt)
+    before = signal.signal(signal.SIGTERM, interrupt)
     try:
         (trial.path / RECEIPT).unlink(missing_ok=True)
         ending = simulate(Request(trial.source, trial.overrides, trial.path, resume=True, shared_machine=True))
     finally:
-        if signal.signal(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_IGN:
+        if signal.signal(signal.SIGTERM, before) == signal.SIG_IGN:
             os._exit(130)
     if ending.error:
         raise ending.error

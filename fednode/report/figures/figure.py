@@ -4,10 +4,13 @@ Figures are written as Vega-Lite's own dictionaries. A live page rebuilds them o
 than all the rest of that work.
 """
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic_core import from_json, to_json
 
 from fednode.errors import UsageError
 from fednode.report.extra import require
@@ -26,6 +29,10 @@ PALETTE = (
 )
 PRINT_PPI = 300
 HEIGHT, LEGEND_WIDTH = 220, 290
+_INHERITED = re.compile(
+    r'"(__\w+__|constructor|to(?:Locale)?String|valueOf|hasOwnProperty|isPrototypeOf|propertyIs\w+)"'
+)
+"""Vega fails on text that every JavaScript object has as a property, so such text gets an unseen ending."""
 _STYLE = {
     "font": "Helvetica, Arial, Liberation Sans, sans-serif",
     "aria": False,  # Vega-Lite would write titles, which can be a user's text, into expressions.
@@ -59,7 +66,8 @@ class Figure:
 
     def spec(self) -> Spec:
         """In Vega-Lite."""
-        return {"layer": self.layers, "width": 360, "height": HEIGHT, "config": _STYLE, "datasets": self.datasets}
+        spec = {"layer": self.layers, "width": 360, "height": HEIGHT, "config": _STYLE, "datasets": self.datasets}
+        return dict(from_json(_INHERITED.sub('"\\1\N{ZERO WIDTH SPACE}"', to_json(spec, inf_nan_mode="null").decode())))
 
     def to_altair(self) -> "LayerChart":
         """A chart to restyle or combine."""

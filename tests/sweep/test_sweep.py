@@ -1,0 +1,89 @@
+import csv
+import signal
+
+import pytest
+
+from fednode.data import sources
+from fednode.sweep.grid import plan_sweep
+from fednode.sweep.pool import run_trial
+from tests.support.lab import Results, gone, hold
+from tests.support.waiting import wait_until
+
+
+def table_of(sweep):
+    with (sweep.path / "table.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def runs_of(sweep):
+    return {path.parent.name: Results(path.parent) for path in sweep.path.glob("*/summary.json")}
+
+
+def test_a_worker_loads_a_data_set_once(tmp_path, monkeypatch):
+    opened, real = [], sources.open_named
+    monkeypatch.setattr(sources, "open_named", lambda config: opened.append(config) or real(config))
+    settings = ["data.source=synthetic", "model=linear", "nodes=2", "rounds=1", "seed=123"]
+    before = signal.getsignal(signal.SIGTERM)
+    for trial in plan_sweep(None, settings, ["train.lr=0.1,0.2,0.3"], 1, tmp_path)[1]:
+        assert run_trial(trial).status == "finished"
+    assert len(opened) == 1
+    assert signal.getsignal(signal.SIGTERM) == before
+
+
+def test_one_worker_serves_many_runs_and_baselines_are_runs_like_any_other(lab):
+    (lab.folder / "net.py").write_text(
+        "import os, torch\n"
+        "def build():\n"
+        "    print(os.getpid(), file=open('builders', 'a'), flush=True)\n"
+        "    return torch.nn.Linear(16, 3)\n"
+    )
+    config = lab.config(data={"source": "synthetic", "samples_per_node": 50}, model="net.py:build", nodes=4, rounds=2)
+    options = ("--over", "baseline=null,pooled,alone", "--seeds", 2, "--processes", 1)
+    sweep = lab.run("sweep", config, *options, out="sweep")
+    assert len(set((lab.folder / "builders").read_text().split())) == 1
+    table = table_of(sweep)
+    assert [(row["baseline"], row["finished"]) for row in table] == [
+        (name, "2") for name in ("none (federated)", "pooled", "alone")
+    ]
+    pooled = [run.summary["accuracy"] for name, run in runs_of(sweep).items() if "pooled" in name]
+    assert float(table[1]["final"]) == pytest.approx(sum(pooled) / 2)
+    assert "spread over nodes" in sweep.output
+    assert (sweep.path / "report.html").exists()
+
+
+def stop(lab, options, with_signal):
+    """Stops a sweep while its second run is held, and waits until no worker is left."""
+    sweep = lab.start(*options, out="sweep", toy=hold(2, 3))
+    lab.held(2, 3)
+    family = sweep.family()
+    sweep.popen.send_signal(with_signal)
+    sweep.wait(130 if with_signal == signal.SIGINT else -with_signal)
+    wait_until(lambda: all(map(gone, family)))
+    return sweep
+
+
+def test_a_killed_sweep_leaves_no_worker(lab):
+    stop(lab, ("sweep", lab.config(rounds=4, nodes=3), "--seeds", 2), signal.SIGKILL)
+
+
+def test_an_interrupted_sweep_goes_on_to_the_same_models(lab):
+    config = lab.config(rounds=4)
+    options = ("sweep", config, "--over", "nodes=2,3,4", "--processes", 1)
+    sweep = stop(lab, options, signal.SIGINT)
+    statuses = {name: run.summary["status"] for name, run in runs_of(sweep).items()}
+    assert statuses == {"nodes=2,seed=0": "finished", "nodes=3,seed=0": "interrupted"}
+    done = (sweep.path / "nodes=2,seed=0" / "events.jsonl").read_bytes()
+    assert "of which 1 are already done" in lab.run(*options, out="sweep").output
+    assert (sweep.path / "nodes=2,seed=0" / "events.jsonl").read_bytes() == done
+    assert runs_of(sweep)["nodes=3,seed=0"].sha == lab.run("simulate", config, "--set", "nodes=3", out="alone").sha
+    assert "another --out" in lab.run(*options, "--set", "faults.dropout=0.5", out="sweep", status=2).output
+
+
+def test_a_failed_run_does_not_stop_the_others(lab):
+    config = lab.config(rounds=2, round={"min_nodes": 2, "retries": 0})
+    sweep = lab.run(
+        "sweep", config, "--over", "nodes=2,3", out="sweep", status=1, toy={"misbehave": "raise", "nodes": ["0"]}
+    )
+    assert "1 of 2 runs failed" in sweep.output
+    assert "cannot count" in sweep.output
+    assert [row["finished"] for row in table_of(sweep)] == ["1"]
