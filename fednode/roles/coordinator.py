@@ -1,7 +1,7 @@
 """The coordinator's life: enrol clients, take the model through the rounds, and hand it over."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from collections.abc import Set as AbstractSet
 from dataclasses import replace
 from functools import partial
@@ -76,7 +76,7 @@ class Coordinator(Role):
             await self.play()
         for canvass in set(self.canvasses.values()):
             canvass.withdraw()
-        await self._saved
+        await self._closed
         if self.round < self.config.rounds:
             self.notice(f"Stopping after round {self.round}: {keeper.best.reason_to_stop()}")
         await keeper.hand_over()
@@ -116,12 +116,14 @@ class Coordinator(Role):
                 "privacy and asynchronous rounds keep nodes from scoring; give data.test, or set evaluate.every: 0"
             )
         self._scoring = engine.scoring
+        self._scores_alone = engine.scoring == "none" or not config.evaluate.every
+        """It is known that scoring needs no client."""
         zeros = np.zeros(space.part.size, space.dtype) if recipe.algorithm.has_extra else None
         self._extra: Vector | None = keeper.restored.get("extra", zeros)
         published = tuple(keeper.restored.get("published") or self._with_extra())
         self._published = await self.host.compute(lambda: Published(recipe.coder, published))
-        self._saved: Pending[None] = self.host.compute(lambda: None) if keeper.restored else self._save()
-        await self._saved  # Clients remember the run's id, so it must outlive this process.
+        self._closed: Pending[None] = self.host.compute(lambda: None) if keeper.restored else self._save()
+        await self._closed  # Clients remember the run's id, so it must outlive this process.
         clients.offer(
             clients.plan, PlanDocument(v=1, settings=settings, description=keeper.agreed, layout=engine.layout.spec)
         )
@@ -212,45 +214,55 @@ class Coordinator(Role):
         return None
 
     async def conclude(self, aggregation: Aggregation, updates: dict[str, Update], selected: int) -> None:
-        keeper, clients, privacy = self._keeper, self.clients, self.recipe.privacy
+        keeper, clients, privacy, stop = self._keeper, self.clients, self.recipe.privacy, self.config.stop
         population = len(self.config.node_ids or clients.joined)
         after = await self.host.compute(lambda: aggregation.finish(population))
+        await self._closed
         keeper.weights, keeper.state, self._extra = after.weights, after.state, after.extra
-        publishing = self.host.compute(partial(self._published.next, self._with_extra()))
+        self._published = await self.host.compute(partial(self._published.next, self._with_extra()))
         if counted := {node: update.ticket for node, update in updates.items() if update.stateful}:
             clients.counted = clients.counted | counted
-        scored = is_scored(self.config, self.round)
-        score = await keeper.score(None, keeper.weights, {}) if scored and self._scoring == "central" else None
-        self._published = await publishing
-        metrics, spread = (
-            await self._score_on_nodes() if scored and not score else (score.metrics if score else {}, None)
+        # The next round may begin meanwhile, if it depends on no score and a repeat of this one would harm nothing.
+        beside_next = self._scores_alone and not (
+            clients.counted or privacy or stop.target is not None or stop.patience
         )
-        if scored:
-            keeper.best.consider(self.round, metrics, keeper.weights, {})
+        self._closed = self.beside(self._close_round(self.round, updates, selected, alone=beside_next))
+        if not beside_next:
+            await self._closed
+
+    async def _close_round(self, round_: int, updates: dict[str, Update], selected: int, *, alone: bool) -> None:
+        """Scores, records and saves the model."""
+        keeper, privacy, before = self._keeper, self.recipe.privacy, self._traffic
+        self._traffic = replace(self.post.traffic)
+        metrics: Mapping[str, float] = {}
+        spread = None
+        if is_scored(self.config, round_):
+            score = await keeper.score(None, keeper.weights, {}) if self._scoring == "central" else None
+            metrics, spread = (score.metrics, None) if score else ({}, None) if alone else await self._score_on_nodes()
+            self._scores_alone |= score is not None or self._scoring == "none"
+            keeper.best.consider(round_, metrics, keeper.weights, {})
+        if not alone:
+            self._traffic = replace(self.post.traffic)
         trained = [(update.examples, update.metrics) for update in updates.values()]
-        before, self._traffic = self._traffic, replace(self.post.traffic)
         self.host.report(
             RoundEnded(
                 by=self.node,
-                round=self.round,
+                round=round_,
                 selected=selected,
                 aggregated=list(updates),
                 examples=sum(examples for examples, _ in trained),
                 train_metrics=pool(trained),
                 metrics=metrics,
                 accuracy_std=spread,
-                epsilon=await self.host.learn(lambda: privacy.epsilon(self.round)) if privacy else None,
+                epsilon=await self.host.learn(lambda: privacy.epsilon(round_)) if privacy else None,
                 raw_bytes=self.recipe.coder.raw_size,
                 bytes_up=self._traffic.received - before.received,
                 bytes_down=self._traffic.delivered - before.delivered,
                 rejected=self.rejected,
             )
         )
-        self.rejected, keeper.completed = 0, self.round
-        await self._saved  # One at a time, so that they cannot pile up.
-        self._saved = self._save()
-        if clients.counted or privacy:  # Else the next round is free to begin, as a repeat of this one harms nothing.
-            await self._saved
+        self.rejected, keeper.completed = 0, round_
+        await self._save()
 
     async def _score_on_nodes(self) -> tuple[dict[str, float], float | None]:
         if self._scoring == "none" or self.recipe.privacy or self.recipe.algorithm.exchange == "buffered":

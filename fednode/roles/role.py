@@ -99,6 +99,17 @@ class Role(ABC):
         flow.step()
         return flow
 
+    def beside(self, coroutine: Coroutine[Any, None, None]) -> Pending[None]:
+        """Starts a flow whose end can be awaited."""
+        ended: Pending[None] = Pending()
+
+        async def run() -> None:
+            await coroutine
+            ended.resolve(None)
+
+        self.spawn(run())
+        return ended
+
     def announce(self, **changes: Any) -> None:
         self.status = self.status.model_copy(update=changes)
         self.post.announce(self.status)

@@ -37,10 +37,10 @@ class Script(FaultPlan):
         self.arrivals: defaultdict[int, list[tuple[str, int, int]]] = defaultdict(list)
         self.last_round: dict[str, int] = {}
         self._counted: set[tuple[str, int, int]] = set()
-        attempt = 0
+        attempts: dict[int, int] = {}
         for record in records:
             if isinstance(record, Chosen):
-                self.cohorts[record.round, record.attempt], attempt = record.nodes, record.attempt
+                self.cohorts[record.round, record.attempt], attempts[record.round] = record.nodes, record.attempt
             elif isinstance(record, NodeTrained) and record.task:
                 self.arrivals[record.round].append((record.node, *record.task))
                 self._counted.add((record.node, *record.task))
@@ -49,7 +49,7 @@ class Script(FaultPlan):
                 self._counted.add((record.source, record.round + 1, 0))
             elif isinstance(record, RoundEnded):
                 self.aggregated[record.by, record.round], self.last_round[record.by] = record.aggregated, record.round
-                self._counted.update((node, record.round, attempt) for node in record.aggregated)
+                self._counted.update((node, record.round, attempts.get(record.round, 0)) for node in record.aggregated)
         recorders = config.node_ids if config.mode == "decentralized" else (COORDINATOR,)
         self.rounds = max((self.last_round.get(node, 0) for node in recorders), default=0)
         if not self.rounds:

@@ -2,7 +2,6 @@
 
 import struct
 from enum import IntEnum
-from typing import Any
 
 import numpy as np
 import zstandard
@@ -35,12 +34,12 @@ def corrupt(detail: str) -> Refusal:
 
 class Writer:
     def __init__(self) -> None:
-        self._pieces: list[Any] = []
+        self._pieces: list[Array] = []
         self._compressor = zstandard.ZstdCompressor(compression_params=_PARAMETERS)
 
     def field(self, tag: Tag, data: bytes | Array = b"") -> None:
-        view = memoryview(data) if isinstance(data, bytes) else data.view(np.uint8).data
-        self._pieces += (_HEADER.pack(tag, len(view)), view)
+        piece = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else data.view(np.uint8)
+        self._pieces += (np.frombuffer(_HEADER.pack(tag, len(piece)), np.uint8), piece)
 
     def shrinks(self, data: Array) -> bool:
         """Judged on a sample from all over the bytes."""
@@ -56,8 +55,9 @@ class Writer:
         else:
             self.field(Tag.RAW, data)
 
-    def finish(self) -> bytes:
-        return b"".join(self._pieces)
+    def finish(self) -> memoryview:
+        # NumPy asks for huge pages, which makes a large blob several times cheaper to fill than bytes would be.
+        return np.concatenate([np.empty(0, np.uint8), *self._pieces]).data
 
 
 class Reader:
