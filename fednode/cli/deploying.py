@@ -181,8 +181,8 @@ def doctor(
     node: Annotated[str | None, Option(metavar="ID", help="Try this node's topics. [default: the user name]")] = None,
 ) -> None:
     """Check that a broker can carry a federation, and say what to change. It disturbs no run."""
-    from fednode.display import printable
     from fednode.mqtt.doctor import examine
+    from fednode.wording import printable
 
     failed = False
     for finding in examine(access, name, node):

@@ -145,8 +145,8 @@ def join(
 
 
 def _stay(start: Start, request: "Request", folder: Path) -> None:
-    from fednode.display import printable
     from fednode.mqtt.staying import stay
+    from fednode.wording import printable
 
     if replace(request, out=folder, resume=True).resolve()[0].mode == "decentralized":
         raise UsageError("--stay waits for a coordinator's next run, and peers have none; remove it")

@@ -1,11 +1,11 @@
 """Prints what `fednode status` finds."""
 
-from fednode.display import printable
 from fednode.errors import UsageError, name_some
 from fednode.mqtt.address import Access
 from fednode.mqtt.status import Sighting, Survey
 from fednode.schemas.base import COORDINATOR, check_name
 from fednode.schemas.messages import Progress, Status
+from fednode.wording import printable
 
 
 def show_status(access: Access, federation: str | None) -> None:

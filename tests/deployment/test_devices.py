@@ -9,6 +9,7 @@ from configparser import ConfigParser
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import typer
@@ -23,8 +24,12 @@ ROOT = Path(__file__).parents[2]
 LIGHT = [line for line in (ROOT / "broker/requirements-light.txt").read_text().splitlines() if line[0] != "#"]
 
 
-def peak_bytes(pid):
-    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+def status_of(pid):
+    return Path(f"/proc/{pid}/status").read_text()
+
+
+def peak_bytes(status):
+    return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
 
 
 def installed_by(requirements):
@@ -42,7 +47,7 @@ def test_a_numpy_node_is_quick_and_small_and_needs_only_the_light_install(kit, l
     kit.coordinator()
     node = kit.join(0, toy=hold(0, 3), env={"PYTHONPROFILEIMPORTTIME": "1"})
     pid = lab.held(0, 3)
-    assert peak_bytes(pid) < 80e6
+    assert peak_bytes(status_of(pid)) < 80e6
     assert sum(psutil.Process(pid).threads()[0][1:]) < 1  # Its own seconds, which other tests do not stretch.
     lab.open_gate()
     modules = set(re.findall(r"^import time:.*\| +(\w+)", node.wait().output, re.MULTILINE))
@@ -100,3 +105,26 @@ def test_each_service_starts_a_valid_command(unit):
     while hasattr(command, "commands"):
         command = command.commands[arguments.pop(0)]
     assert command.make_context(unit, arguments).params
+
+
+PLAIN_TRAINING = """
+import torch
+from torch.nn import Linear, ReLU, Sequential
+model = Sequential(Linear(4, 4000), ReLU(), Linear(4000, 4000), ReLU(), Linear(4000, 2))
+for _ in range(3):
+    model.zero_grad()
+    torch.nn.functional.cross_entropy(model(torch.randn(32, 4)), torch.zeros(32).long()).backward()
+print(open("/proc/self/status").read())
+"""
+
+
+def test_a_torch_node_holds_at_most_five_models_beyond_torch_and_its_training(lab):
+    np.savez(lab.folder / "own.npz", x=np.random.default_rng(0).normal(size=(40, 4)), y=np.arange(40) % 2)
+    model, broker = {"kind": "mlp", "hidden": [4000, 4000]}, lab.broker()
+    config = lab.config(nodes=1, rounds=3, data={"source": "nodes"}, model=model, train={"lr": 1e-4}, evaluate=0)
+    lab.coordinator(config, broker.url)
+    node = lab.start("join", config, "--broker", broker.url, "--node", 0, "--data", "own.npz", "--stay", out="node")
+    plain = subprocess.run([sys.executable, "-c", PLAIN_TRAINING], capture_output=True, text=True, check=True)
+    node.says("Staying for the next run")
+    beyond = peak_bytes(status_of(node.popen.pid)) - peak_bytes(plain.stdout)
+    assert beyond <= 5 * (node.path / "1/model.safetensors").stat().st_size

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from fednode.display import size_text, time_text
 from fednode.errors import FednodeError, RunError, UsageError
 from fednode.mqtt import refusals
 from fednode.mqtt.address import Access, Broker, is_loopback
@@ -23,6 +22,7 @@ from fednode.schemas.messages import CHUNK_BYTES
 from fednode.wire.link import Window
 from fednode.wire.mailroom import MAX_MESSAGE_BYTES
 from fednode.wire.topics import Address, Topics
+from fednode.wording import size_text, time_text
 
 PINGS = 7
 DELAYED_SECONDS = 0.03
