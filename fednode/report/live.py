@@ -4,9 +4,11 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from select import select
 
 from fednode.errors import RunError, UsageError
 from fednode.report.extra import FOR_PAGES, require
@@ -31,7 +33,10 @@ def watching(path: Path) -> Iterator[str]:
     require("The dashboard", *FOR_PAGES)
     # Its own session keeps Ctrl-C from it, so that the page learns that the run was interrupted.
     command = [sys.executable, "-P", "-m", __name__, str(path.absolute())]
-    server = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # NumPy's idle threads would spin as it loads.
+    server = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True, env=environment
+    )
     try:
         assert server.stdout
         if not (url := server.stdout.readline().strip()):
@@ -50,10 +55,15 @@ def _serve_until_input_ends(path: Path) -> None:
     """Standard input ends however the parent dies."""
     listener, url = listen(0)
     print(url, flush=True)
+    parent = threading.Thread(target=os.read, args=[0, 1], daemon=True)
+    parent.start()
+    while not select([listener], [], [], 0.05)[0]:  # Until a page is opened, not even the imports are paid for.
+        if not parent.is_alive():
+            return
     from fednode.report.folders import FolderFeed
     from fednode.report.server import Dashboard
 
-    Dashboard(FolderFeed(path)).show(listener, until=lambda: os.read(0, 1))
+    Dashboard(FolderFeed(path)).show(listener, until=parent.join)
 
 
 if __name__ == "__main__":

@@ -19,8 +19,9 @@ from starlette.routing import Route
 from fednode.errors import FednodeError
 from fednode.report.feed import Feed
 from fednode.report.glance import glance
+from fednode.report.page import cards_of, page_html
 
-LOOK_SECONDS = 0.25
+LOOK_SECONDS = 0.2
 LAST_WORD_SECONDS = 2
 
 
@@ -55,7 +56,7 @@ class Dashboard(uvicorn.Server):
             uvicorn.Config(app, log_level="critical", lifespan="off", timeout_graceful_shutdown=LAST_WORD_SECONDS)
         )
         self._feed = feed
-        self._parts = (_Part(feed, self._glances, 0.4, 0.7), _Part(feed, self._figures, 1, 10))
+        self._parts = (_Part(feed, self._glances, 0.75, 0.75), _Part(feed, self._figures, 1.5, 10))
         self._failure: FednodeError | None = None
 
     def show(self, listener: socket.socket, until: Callable[[], object] | None = None) -> None:
@@ -87,13 +88,9 @@ class Dashboard(uvicorn.Server):
         return {"runs": [glance(story) for story in feed.stories], "empty": feed.empty, "problem": feed.problem}
 
     def _figures(self) -> dict[str, Any]:
-        from fednode.report.page import cards_of
-
         return {"cards": [cards_of(story) for story in self._feed.stories]}
 
     async def _page(self, _: Request) -> Response:
-        from fednode.report.page import page_html
-
         return HTMLResponse(page_html("fednode"), headers={"X-Frame-Options": "DENY", "Cache-Control": "no-store"})
 
     async def _events(self, _: Request) -> Response:

@@ -102,12 +102,13 @@ class Story:
         return story
 
     def states(self) -> list[Mark]:
-        """Each node's state now. A node that was lost stays so until it is heard of again."""
+        """Each node's state now. One that is at work, or was lost, stays so until it is heard of again."""
         attendance = self.attendance
         states = []
         for node, place in attendance.nodes.items():
             round_, mark = attendance.latest.get(place, (0, Mark.IDLE))
-            passed_over = round_ < attendance.round and not self.decentralized and attendance.lost.get(node) != round_
+            lasting = self.decentralized or mark == Mark.CHOSEN or attendance.lost.get(node) == round_
+            passed_over = round_ < attendance.round and not lasting
             states.append(Mark.DROPPED if node in self.absent else Mark.IDLE if passed_over else mark)
         return states
 

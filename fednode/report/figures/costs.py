@@ -6,19 +6,9 @@ from statistics import fmean
 import numpy as np
 
 from fednode.report.attendance import MARK_COLOURS, MARK_NAMES, Mark
-from fednode.report.figures.figure import (
-    PALETTE,
-    Figure,
-    Spec,
-    bunch,
-    colours,
-    count_axis,
-    layer,
-    number,
-    rounded,
-    rounds_along,
-    word,
-)
+from fednode.report.figures.encoding import PALETTE, colours, count_axis, layer, number, rounds_along, word
+from fednode.report.figures.figure import Figure, Spec
+from fednode.report.figures.thinning import bunch, rounded
 from fednode.report.rounds import RAW_BYTES
 from fednode.report.story import Story
 from fednode.runs.tally import VIRTUAL

@@ -6,19 +6,9 @@ from itertools import accumulate
 
 import numpy as np
 
-from fednode.report.figures.figure import (
-    Figure,
-    Measure,
-    Points,
-    colours,
-    count_axis,
-    layer,
-    number,
-    rounded,
-    rounds_along,
-    thin,
-    word,
-)
+from fednode.report.figures.encoding import Measure, colours, count_axis, layer, number, rounds_along, word
+from fednode.report.figures.figure import Figure, Points
+from fednode.report.figures.thinning import rounded, thin
 from fednode.report.groups import Group
 from fednode.report.rounds import DISTANCE, EPSILON, RAW_BYTES, UNMIXED
 from fednode.report.story import Story

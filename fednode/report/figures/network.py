@@ -3,7 +3,9 @@
 import math
 
 from fednode.report.attendance import MARK_COLOURS, Mark
-from fednode.report.figures.figure import HEIGHT, Figure, Points, Spec, colours, layer, number, thin, word
+from fednode.report.figures.encoding import colours, layer, number, word
+from fednode.report.figures.figure import HEIGHT, Figure, Points, Spec
+from fednode.report.figures.thinning import thin
 from fednode.report.story import MOST_DRAWN_NODES, Story
 from fednode.schemas.base import COORDINATOR
 
@@ -56,7 +58,8 @@ def topology(story: Story) -> Figure | None:
         return number(field, axis=None, scale={"domain": [-1, 1], "range": ends})
 
     at = {"x": along("x", "width"), "y": along("y", "height")}
-    seen = sorted({Mark.FINISHED, Mark.DROPPED, *states.values()})
+    # A live legend has every state, since a change to it would have the page draw the whole figure anew.
+    seen = list(Mark) if story.status == "running" else sorted({Mark.FINISHED, Mark.DROPPED, *states.values()})
     each = {
         "color": colours("state", [names[mark] for mark in seen], [_COLOURS[mark] for mark in seen]),
         "size": number("size", scale=None),
@@ -64,11 +67,12 @@ def topology(story: Story) -> Figure | None:
     }
     faint = len(edges) > len(nodes) > MOST_ON_A_CIRCLE
     ends = {"x2": {"field": "x2"}, "y2": {"field": "y2"}}
+    outwards = {"expr": "datum.x > 0.3 ? 'left' : datum.x < -0.3 ? 'right' : 'center'"}
     layers = [
         layer("edges", "rule", at | ends, color="#aab2bd", strokeOpacity=0.2 if faint else 0.8),
         layer("hub", "square", at | {"tooltip": [word("node")]}, size=220, color="#39424e"),
         layer("nodes", "circle", at | each),
-        layer("names", "text", at | {"text": word("node")}, fontSize=11, color="#39424e", limit=70),
+        layer("names", "text", at | {"text": word("node")}, fontSize=11, color="#39424e", limit=75, align=outwards),
     ]
     return Figure("topology", "Topology, and each node's last state", " ".join(notes), layers, datasets)
 

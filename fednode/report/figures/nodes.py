@@ -2,20 +2,9 @@
 
 import numpy as np
 
-from fednode.report.figures.figure import (
-    PALETTE,
-    Figure,
-    Measure,
-    Spec,
-    colours,
-    count_axis,
-    layer,
-    number,
-    rounded,
-    rounds_along,
-    thin,
-    word,
-)
+from fednode.report.figures.encoding import PALETTE, Measure, colours, count_axis, layer, number, rounds_along, word
+from fednode.report.figures.figure import Figure, Spec
+from fednode.report.figures.thinning import rounded, thin
 from fednode.report.story import Story
 
 MOST_NAMED_LINES, MOST_LINES, MOST_POINTS = 10, 24, 100

@@ -1,8 +1,8 @@
 // Draws figures into cards. While a run goes on, drawing rests between turns and skips what is out of sight.
 
 const AXES = ["round", "time", "bytes"];
-const REST_PER_WORK = 50;
-const LONGEST_REST = 10_000;
+const REST_PER_WORK = 100;
+const LONGEST_REST = 6000;
 
 const painter = {
   live: false,
@@ -23,8 +23,8 @@ const painter = {
       let work = 0;
       for (const card of due) {
         this.stale.delete(card);
-        const began = performance.now();
-        const renewed = await card.draw().catch(console.error);
+        const [began, renewed] = [performance.now(), Boolean(card.view)];
+        await card.draw().catch(console.error);
         if (renewed) work += performance.now() - began;
       }
       if (this.live) {
@@ -82,10 +82,9 @@ class Card {
     painter.wake();
   }
 
-  // Says whether it renewed a drawing, which is the work that recurs.
   async draw() {
     const width = (this.width = this.chart.clientWidth);
-    if (!width) return false;
+    if (!width) return;
     const { datasets, ...spec } = this.variants.get(this.axis).spec;
     const frame = JSON.stringify([spec, width]);
     const before = this.data;
@@ -94,7 +93,7 @@ class Card {
       const changed = [...this.data].filter(([name, points]) => points !== before.get(name));
       for (const [name, points] of changed) this.view.data(name, JSON.parse(points));
       if (changed.length) await this.view.resize().runAsync();
-      return true;
+      return;
     }
     this.view?.finalize();
     const autosize = { type: "fit-x", contains: "padding" };
@@ -104,7 +103,6 @@ class Card {
     const options = { mode: "vega-lite", actions: false, renderer: "svg", ast: true, defaultStyle: false };
     this.view = (await vegaEmbed(this.chart, sized, options)).view;
     this.frame = frame;
-    return false;
   }
 }
 
