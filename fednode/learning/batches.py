@@ -64,11 +64,11 @@ class Batcher:
             return np.where(sizes > 0, self.train.steps, 0)
         return self.per_epoch(sizes) * (self.train.epochs or 1)
 
-    def workload(self, size: int) -> int:
-        """The rows that a job passes through the model. Under `steps` it is the mean over rounds."""
-        if self.train.steps is None or not size:
-            return size * (self.train.epochs or 1)
-        return round(size * self.train.steps / int(self.per_epoch(np.array(size))))
+    def workloads(self, sizes: Array) -> Array:
+        """The rows that each job passes through the model. Under `steps` it is the mean over rounds."""
+        if self.train.steps is None:
+            return sizes * (self.train.epochs or 1)
+        return sizes * self.train.steps // np.maximum(self.per_epoch(sizes), 1)
 
     def windows(self, jobs: Sequence[TrainJob], rows: Sequence[Array]) -> Iterator[Window]:
         """The steps of these jobs, whose nodes hold these rows. Each node must hold at least one."""

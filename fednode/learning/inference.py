@@ -8,7 +8,7 @@ from fednode.data.examples import Examples
 from fednode.errors import UsageError
 from fednode.jobs import Score
 from fednode.learning.objective import Objective
-from fednode.learning.scoring import Scorer, as_numbers, chunk_rows, read_rows
+from fednode.learning.scoring import Scorer, as_numbers, chunk_rows, chunk_rows_for, read_rows
 from fednode.learning.tensors import Feeder
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
@@ -19,7 +19,7 @@ from fednode.wire.layout import Array
 
 def module_outputs(module: nn.Module, inputs: Array) -> Array:
     """The raw outputs: logits, or regression targets as they were scaled for training. Leaves it in eval mode."""
-    feeder, size = Feeder(module.eval()), chunk_rows(inputs.shape[1:])
+    feeder, size = Feeder(module.eval()), chunk_rows(inputs[:1].size)
     with torch.no_grad(), blamed_on("the model"):
         chunks = np.split(inputs, range(size, len(inputs), size))
         return np.concatenate([as_numbers(module(feeder.inputs(chunk))) for chunk in chunks])
@@ -33,8 +33,7 @@ def score_module(
     if not rows:
         raise UsageError("there are no examples to score")
     scorer = Scorer(config.train, supplied, Objective(config.train, supplied, description))
-    feeder = Feeder(module.eval())
-    size = chunk_rows(description.input_shape, read_rows(examples, rows[:1])[1].shape[1:], description.outputs)
+    feeder, size = Feeder(module.eval()), chunk_rows_for(description)
     with torch.no_grad(), blamed_on("scoring the model"):
         chunks = (read_rows(examples, rows[start : start + size]) for start in rows[::size])
         return scorer.score([scorer.tally(module(feeder.inputs(x)), feeder.targets(y)) for x, y in chunks])

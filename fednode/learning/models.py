@@ -35,10 +35,13 @@ def build_module(config: Config, supplied: Supplied, description: DataDescriptio
         module = source if isinstance(source, nn.Module) else source()
         if not isinstance(module, nn.Module):
             raise UsageError(f"model: the function must return a torch.nn.Module, not {type(module).__name__}")
-        module = _own_copy(module)
+        # A function may hand out layers that its owner keeps, and then it hands them out again.
+        again = module if module is source else source()
+        borrowed = not set(module.modules()).isdisjoint(again.modules())
+        module = _own(module, borrowed)
         if any(map(nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
             with torch.no_grad():
-                module.eval()(Feeder(module).inputs(np.zeros((2, *description.input_shape), np.float32)))
+                module.eval()(Feeder(module).inputs(np.zeros((2, *description.input_shape), description.input_dtype)))
         return module.train()
 
 
@@ -52,13 +55,15 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
-def _own_copy(module: nn.Module) -> nn.Module:
-    """A copy in which parameters that share memory are one parameter, so that they stay tied wherever it moves."""
-    # The older weight_norm and pruning cache a computed tensor, which deepcopy refuses.
-    cached = (value for layer in module.modules() for value in vars(layer).values() if isinstance(value, torch.Tensor))
-    copied = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in cached if not tensor.is_leaf})
-    for name, first in first_names(dict(module.named_parameters(remove_duplicate=False))).items():
+def _own(module: nn.Module, borrowed: bool) -> nn.Module:
+    """A module that is ours to change. Parameters that share memory become one, so they stay tied when it moves."""
+    firsts = first_names(dict(module.named_parameters(remove_duplicate=False)))
+    if borrowed:
+        # The older weight_norm and pruning cache a computed tensor, which deepcopy refuses.
+        cached = [value for layer in module.modules() for value in vars(layer).values() if torch.is_tensor(value)]
+        module = copy.deepcopy(module, {id(tensor): tensor.detach().clone() for tensor in cached if tensor.grad_fn})
+    for name, first in firsts.items():
         if name != first:
             owner, _, attribute = name.rpartition(".")
-            setattr(copied.get_submodule(owner), attribute, copied.get_parameter(first))
-    return copied.cpu()
+            setattr(module.get_submodule(owner), attribute, module.get_parameter(first))
+    return module.cpu()

@@ -27,6 +27,12 @@ _BUILT_IN: dict[str, Callable[..., Tensor]] = {
     "mae": functional.l1_loss,
     "huber": functional.huber_loss,
 }
+_SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "bce": lambda outputs, targets: outputs.sigmoid() - targets,
+    "mse": lambda outputs, targets: 2 * (outputs - targets),
+    "mae": lambda outputs, targets: (outputs - targets).sign(),
+    "huber": lambda outputs, targets: (outputs - targets).clamp(-1, 1),
+}
 
 
 class Objective:
@@ -68,6 +74,17 @@ class Objective:
         """The built-in loss of each row of aligned outputs."""
         losses = _BUILT_IN[self.name](outputs, targets, reduction="none")
         return losses if self.classifies else losses.mean(1)
+
+    def each_with_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """Each row's built-in loss, and its gradient. All four are shaped (nodes, rows, columns)."""
+        if self.name in ("cross-entropy", "nll"):
+            logs = outputs.log_softmax(2) if self.name == "cross-entropy" else outputs
+            losses = logs.gather(2, targets).neg_()
+            gradient = torch.zeros_like(logs) if logs is outputs else logs.exp_()
+            return losses, gradient.scatter_add_(2, targets, torch.full_like(losses, -1))
+        losses = self.each(outputs.flatten(0, 1), targets.flatten(0, 2 if self.classifies else 1))
+        gradient = _SLOPES[self.name](outputs, targets) / outputs.shape[2]
+        return losses.view(*outputs.shape[:2], 1), gradient
 
     def aligned(self, outputs: Any, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Outputs as a matrix, with a row for each class target or each row of regression targets."""

@@ -71,6 +71,25 @@ class Sgd(Optimizer):
             gradient = torch.add(gradient, self.velocity, alpha=self.momentum, out=self.velocity)
         self.weight.sub_(gradient, alpha=self.lr)
 
+    def step_by_product(self, left: Tensor, right: Tensor) -> None:
+        """Adds the product straight into the weights or the velocity, so the gradient is never stored."""
+        if self.velocity is None:
+            if self.decay:
+                self.weight.mul_(1 - self.lr * (self.decay + self.proximal))
+                if self.start is not None:
+                    self.weight.add_(self.start, alpha=self.lr * self.proximal)
+            elif self.start is not None:
+                self.weight.lerp_(self.start, self.lr * self.proximal)
+            self.weight.baddbmm_(left, right, alpha=-self.lr)
+        else:
+            self.velocity.baddbmm_(left, right, beta=self.momentum)
+            if self.decay or self.proximal:
+                self.velocity.add_(self.weight, alpha=self.decay + self.proximal)
+            if self.start is not None:
+                self.velocity.sub_(self.start, alpha=self.proximal)
+            self.weight.sub_(self.velocity, alpha=self.lr)
+        self._drift()
+
 
 class Adam(Optimizer):
     def __init__(self, rule: Rule, weight: Tensor, drift: Tensor | None) -> None:

@@ -28,14 +28,12 @@ def start_from_saved(module: nn.Module, model: Model) -> None:
         if name in fresh:
             continue
         if firsts[name] not in sources:
-            raise UsageError(
-                f"model.weights: {path.name} has no tensor '{name}'; use this model's weights, or {_FRESH}"
-            )
+            raise UsageError(f"model.weights: {path.name} has no tensor '{name}'; check the file, or {_FRESH}")
         value = saved[sources[firsts[name]]]
         if value.shape != tensor.shape:
             raise UsageError(
                 f"model.weights: '{name}' has shape {list(value.shape)} in {path.name} and {list(tensor.shape)} "
-                f"in the model; use this model's weights, or {_FRESH}"
+                f"in the model; check the file, or {_FRESH}"
             )
         tensor.copy_(value)
     if not fresh and (stray := [name for name in saved if name not in tensors]):

@@ -14,6 +14,7 @@ from fednode.errors import UsageError
 from fednode.jobs import Score
 from fednode.learning.objective import IGNORED, Objective, predicted_classes
 from fednode.schemas.base import OWN
+from fednode.schemas.dataset import DataDescription
 from fednode.schemas.training import Train
 from fednode.supplied import Supplied
 from fednode.usercode import load_function
@@ -37,9 +38,13 @@ class Tally:
     """The outputs and targets, where the user's metrics need them."""
 
 
-def chunk_rows(input_shape: Sequence[int], target_shape: Sequence[int] = (), outputs: int = 1) -> int:
-    values = max(math.prod(input_shape), math.prod(target_shape) * outputs // 8, 1)
-    return max(8, min(2048, _CHUNK_VALUES // values))
+def chunk_rows(input_values: int, output_values: int = 0) -> int:
+    """How many examples of this size to score at a time."""
+    return max(8, min(2048, _CHUNK_VALUES // max(input_values, output_values // 8, 1)))
+
+
+def chunk_rows_for(description: DataDescription) -> int:
+    return chunk_rows(math.prod(description.input_shape), math.prod(description.target_shape) * description.outputs)
 
 
 class Scorer:
@@ -81,9 +86,8 @@ class Scorer:
         models, rows = targets.shape[:2]
         losses = [0.0] * models
         if self.objective.own is None:
-            losses = (
-                self.objective.each(outputs.flatten(0, 1), targets.flatten(0, 1)).view(models, rows).sum(1).tolist()
-            )
+            each = self.objective.each(outputs.flatten(0, 1), targets.flatten(0, 1))
+            losses = each.view(models, rows).sum(1).tolist()
         if self.objective.classifies:
             counted = (targets != IGNORED).sum(1).tolist()
             correct = (predicted_classes(outputs) == targets).sum(1).tolist()

@@ -12,12 +12,12 @@ from fednode.learning.arrays import as_array
 from fednode.learning.augment import augmented
 from fednode.learning.isolation import isolated, seed_generators
 from fednode.learning.optimizers import Optimizer
-from fednode.learning.scoring import Tally
+from fednode.learning.scoring import Tally, chunk_rows_for
 from fednode.learning.setup import Portion, Setup
 from fednode.learning.tensors import as_tensor
 from fednode.seeds import derive
 from fednode.usercode import describe_error
-from fednode.wire.layout import Weights
+from fednode.wire.layout import Array, Weights
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -35,6 +35,22 @@ class Sequential:
             name: buffer.clone() for name, buffer in self.module.named_buffers() if name not in self.sharing.firsts
         }
         self._placed = False
+        self.chunk = chunk_rows_for(setup.data.description)
+        self._size = sum(parameter.numel() for parameter in self.module.parameters())
+
+    def saving(self, rows: Array, training: bool) -> Array:
+        # Nothing is known of the module but its size, and a convolution uses each weight many times.
+        batch = self.setup.config.train.batch_size if training else self.chunk
+        return rows * (200 / batch + (1 + self._size / 10_000) * (3 if training else 1))
+
+    def survives_fork(self) -> bool:
+        # On a machine with a GPU, autograd refuses to run in the fork of a process that has used it.
+        try:
+            with torch.inference_mode(False), torch.enable_grad():
+                torch.zeros((), requires_grad=True).neg().backward()  # type: ignore[no-untyped-call]
+        except RuntimeError:
+            return False
+        return True
 
     def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
         return self._each(self._train, jobs)
@@ -125,8 +141,8 @@ class Sequential:
         self.module.eval()
         tallies = []
         with torch.no_grad():
-            for chunk in portion.chunks:
-                seed_generators(derive(setup.config.seed, "score", chunk), setup.device)
-                x, y = setup.test_chunk(portion.job, chunk)
+            for start in portion.starts:
+                seed_generators(derive(setup.config.seed, "score", start), setup.device)
+                x, y = setup.test_chunk(portion, start)
                 tallies.append(setup.scorer.tally(self.module(setup.feeder.inputs(x)), setup.feeder.targets(y)))
         return tallies

@@ -15,7 +15,7 @@ from fednode.learning.models import build_module
 from fednode.learning.objective import Objective
 from fednode.learning.optimizers import Rule
 from fednode.learning.saved_weights import start_from_saved
-from fednode.learning.scoring import Scorer, chunk_rows, read_rows
+from fednode.learning.scoring import Scorer, read_rows
 from fednode.learning.sharing import Sharing
 from fednode.learning.tensors import Feeder
 from fednode.schemas.base import OWN
@@ -29,10 +29,11 @@ _NO_ROWS = np.empty(0, np.int64)
 
 @dataclass(slots=True)
 class Portion:
-    """Some chunks of the rows that a job is scored on."""
+    """Some of the rows that a job is scored on."""
 
     job: ScoreJob
-    chunks: range
+    starts: range
+    """Where each chunk starts among the job's rows. Its step is a chunk's length."""
 
 
 class Setup:
@@ -62,8 +63,6 @@ class Setup:
             self.sample = self._try_on_data()
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
         self.batcher = Batcher(config.train, config.seed, avoid_single=bool(self.batch_norms))
-        target_shape = self.sample[1].shape[1:] if self.sample else ()
-        self.chunk = chunk_rows(description.input_shape, target_shape, description.outputs)
 
     def rule(self, job: TrainJob, name: str) -> Rule:
         """How a job updates a tensor. Corrections are about the shared model, so they leave local tensors alone."""
@@ -80,18 +79,19 @@ class Setup:
             return self.data.held_out, self.data.held_out_rows.get(str(job.node), _NO_ROWS)
         return self.data.test, range(0 if self.data.test is None else len(self.data.test))
 
-    def test_chunk(self, job: ScoreJob, chunk: int) -> tuple[Array, Array]:
-        examples, rows = self.test_rows(job)
+    def test_chunk(self, portion: Portion, start: int) -> tuple[Array, Array]:
+        examples, rows = self.test_rows(portion.job)
         assert examples is not None
-        return read_rows(examples, rows[chunk * self.chunk : (chunk + 1) * self.chunk])
+        return read_rows(examples, rows[start : start + portion.starts.step])
 
-    def _try_on_data(self) -> tuple[Array, Array] | None:
-        """Two examples that the module was seen to take, if this process has any."""
-        data, feeder = self.data, Feeder(self.module)
-        examples = next((found for found in (data.train, data.test, data.held_out) if found), None)
-        if examples is None:
-            return None
-        x, y = examples.take(np.zeros(2, np.int64))
+    def _try_on_data(self) -> Array:
+        """Two inputs that the module was seen to take. They are zeros where this process has no data."""
+        data, description, feeder = self.data, self.data.description, Feeder(self.module)
+        if examples := data.train or data.test or data.held_out:
+            x, y = examples.take(np.zeros(2, np.int64))
+        else:
+            x = np.zeros((2, *description.input_shape), description.input_dtype)
+            y = np.zeros((2, *description.target_shape), np.int64 if self.objective.classifies else np.float32)
         try:
             with torch.no_grad():
                 self.objective.check(self.module.eval()(feeder.inputs(x)), feeder.targets(y))
@@ -100,4 +100,4 @@ class Setup:
                 f"model: it does not fit the data, whose examples are {x.dtype}{list(x.shape[1:])}: "
                 f"{describe_error(error)}"
             ) from error
-        return x, y
+        return x

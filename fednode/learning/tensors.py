@@ -11,7 +11,8 @@ from fednode.wire.layout import BFLOAT16, Array
 
 def as_tensor(array: Array) -> Tensor:
     """A tensor on the array's memory, which is only to be read. Torch has no read-only tensors, so those are copied."""
-    array = np.require(array, requirements="CW")
+    if not (array.flags.writeable and array.flags.c_contiguous):
+        array = array.copy()
     if array.dtype == BFLOAT16:
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
@@ -36,10 +37,10 @@ class Feeder:
         first = next((tensor for tensor in module.parameters() if tensor.is_floating_point()), torch.empty(0))
         self.dtype, self.device = first.dtype, device or first.device
 
-    def inputs(self, array: Array) -> Tensor:
-        # Always a copy: a model may write to its input, and a kernel's rounding may depend on alignment.
+    def inputs(self, array: Array, copy: bool = True) -> Tensor:
+        # A copy by default: a module may write to its input, and a kernel's rounding may depend on alignment.
         tensor = as_tensor(array)
-        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=True)
+        return tensor.to(self.device, self.dtype if tensor.is_floating_point() else None, copy=copy)
 
     def targets(self, array: Array) -> Tensor:
         return as_tensor(array).to(self.device, copy=True)

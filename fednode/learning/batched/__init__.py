@@ -1,0 +1,1 @@
+"""Trains and scores many nodes at once, on stacked weights."""

@@ -1,0 +1,208 @@
+"""Trains and scores nodes in slices small enough to stay in the processor's cache."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fednode.data.examples import ArrayExamples
+from fednode.jobs import Failure, ScoreJob, Trained, TrainJob
+from fednode.learning.arrays import as_array
+from fednode.learning.augment import augmented
+from fednode.learning.batched.layers import Backward, Convolution, Stack
+from fednode.learning.batched.tracing import tensors_of, trace
+from fednode.learning.batched.vocabulary import Unbatchable
+from fednode.learning.batches import Window
+from fednode.learning.isolation import isolated, torch_threads
+from fednode.learning.scoring import Tally, chunk_rows_for
+from fednode.learning.setup import Portion, Setup
+from fednode.learning.tensors import Feeder
+from fednode.wire.layout import Array, Weights
+
+_SLICE_BYTES = {"cpu": 12 * 2**20}
+_ACCELERATOR_SLICE_BYTES = 512 * 2**20
+_SLICE_ROWS = 2**21
+"""Bounds the shuffles of a slice, which cover all of its nodes' rows."""
+
+
+class Batched:
+    """Raises Unbatchable for a run that it cannot train as the sequential engine would."""
+
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.sharing = setup, setup.sharing
+        _check_run(setup)
+        with isolated():
+            self.chain = trace(setup.module, Feeder(setup.module).inputs(setup.sample)[0])
+        layers = self.chain.layers
+        self._lowest = next(at for at, layer in enumerate(layers) if {*tensors_of(layer)} - self.sharing.frozen)
+        self._filters = {layer.weight for layer in layers if isinstance(layer, Convolution)}
+        self._frozen: dict[str, Tensor] = {}
+        self._size = sum(self.sharing.initial[name].size for name in self.sharing.trainable)
+        # Grouped convolutions are the faster kind, so even one model's chunks are small enough to go side by side.
+        self.chunk = 32 if self._filters else chunk_rows_for(setup.data.description)
+
+    def saving(self, rows: Array, training: bool) -> Array:
+        work = rows * (0.05 + self.chain.products / 40_000 + self.chain.values / 1000) * (3 if training else 1)
+        return work - (30 + self.sharing.layout.nbytes / 2000) * (2 if training else 1)
+
+    def survives_fork(self) -> bool:
+        return True
+
+    def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
+        results: dict[int, Trained] = {}
+        with torch_threads(self.setup.config.train.threads), torch.inference_mode():
+            for members in self._training_slices(jobs):
+                results.update(zip(members, self._train([jobs[at] for at in members]), strict=True))
+        return [results[at] for at in range(len(jobs))]
+
+    def score(self, portions: Sequence[Portion]) -> list[list[Tally] | Failure]:
+        by_length = defaultdict(list)
+        for at, portion in enumerate(portions):
+            rows = len(self.setup.test_rows(portion.job)[1])
+            for start in portion.starts:
+                by_length[min(self.chunk, rows - start)].append((at, start))
+        tallies: dict[tuple[int, int], Tally] = {}
+        with torch_threads(self.setup.config.train.threads), torch.inference_mode():
+            for length, chunks in by_length.items():
+                most = self._most(length, 0 if len(portions) == 1 else 1)
+                for first in range(0, len(chunks), most):
+                    some = chunks[first : first + most]
+                    tallies.update(zip(some, self._score([(portions[at], start) for at, start in some]), strict=True))
+        return [[tallies[at, start] for start in portion.starts] for at, portion in enumerate(portions)]
+
+    def _most(self, rows: int, copies: int) -> int:
+        """How many nodes fit in a slice, each with a batch of `rows` and so many copies of its weights."""
+        budget = _SLICE_BYTES.get(self.setup.device.type, _ACCELERATOR_SLICE_BYTES)
+        values = rows * self.chain.values + copies * self._size
+        return max(1, budget // (values * self.setup.feeder.dtype.itemsize))
+
+    def _training_slices(self, jobs: Sequence[TrainJob]) -> Iterator[list[int]]:
+        """Jobs that follow one rule, largest first, so that those still training are always the first of a slice."""
+        train = self.setup.config.train
+        sizes = [len(self.setup.data.rows[job.node]) for job in jobs]
+        by_rule = defaultdict(list)
+        for at in sorted(range(len(jobs)), key=sizes.__getitem__, reverse=True):
+            correction = jobs[at].correction
+            rule = (correction.proximal, correction.drift is not None) if correction else (0.0, False)
+            by_rule[train.lr_in(jobs[at].round, self.setup.config.rounds), rule].append(at)
+        for members in by_rule.values():
+            while members:
+                largest = sizes[members[0]]
+                most = min(self._most(min(largest, train.batch_size), 1), max(1, _SLICE_ROWS // largest))
+                count = -(-len(members) // -(-len(members) // most))  # Evenly, so that no slice is left thin.
+                yield members[:count]
+                members = members[count:]
+
+    def _train(self, jobs: Sequence[TrainJob]) -> list[Trained]:
+        setup = self.setup
+        rows = [setup.data.rows[job.node] for job in jobs]
+        tensors = {name: self._own_copy(name, tensor) for name, tensor in self._stacked(jobs).items()}
+        drifts = [job.correction.drift for job in jobs if job.correction and job.correction.drift is not None]
+        drift = {name: self._own_copy(name, tensor) for name, tensor in self._unpacked(drifts).items()}
+        optimizers = {name: setup.rule(jobs[0], name).optimizer(own, drift.get(name)) for name, own in tensors.items()}
+        stack = Stack(tensors | self._frozen_for(len(jobs)), optimizers)
+        seeds = np.array([job.seed for job in jobs], np.uint64)
+        losses, seen, steps = np.zeros((3, len(jobs)))
+        for window in setup.batcher.windows(jobs, rows):
+            losses += self._descend(stack, window, seeds)
+            seen += window.counts.sum(0)
+            steps += np.count_nonzero(window.counts, axis=0)
+        arrays = {name: as_array(tensor) for name, tensor in tensors.items()}
+        places, local = self.sharing.layout.places, self.sharing.local
+        matrix = np.concatenate([arrays[name].reshape(len(jobs), -1) for name in places], axis=1)
+        results = []
+        for at, (job, loss, count) in enumerate(zip(jobs, (losses / seen).tolist(), steps.tolist(), strict=True)):
+            state = self.sharing.with_local(job.state, {name: arrays[name][at].copy() for name in sorted(local)})
+            results.append(Trained((matrix[at],), len(rows[at]), {"loss": loss}, int(count), state))
+        return results
+
+    def _descend(self, stack: Stack, window: Window, seeds: Array) -> Array:
+        """Takes a window's steps, and returns each job's loss summed over its rows."""
+        setup, counts = self.setup, window.counts
+        real = np.arange(window.rows.shape[2]) < counts[..., None]
+        shares = setup.feeder.inputs(real / np.maximum(counts, 1)[..., None])
+        shares = shares.unsqueeze(3)
+        losses, kept = torch.zeros_like(shares), 0
+        extents = zip(np.count_nonzero(counts, axis=1).tolist(), counts.max(1).tolist(), strict=True)
+        for step, (nodes, width) in enumerate(extents):
+            if nodes != kept:
+                stack.keep(kept := nodes)
+            x, y = setup.data.train.take(window.rows[step, :nodes, :width].ravel())
+            if setup.config.data.augment:
+                x = augmented(x, seeds[:nodes], window.first + step)
+            outputs, backwards = self._forward(x.reshape(nodes, width, *x.shape[1:]), stack)
+            targets = self._placed(y.reshape(nodes, width, -1))
+            loss, gradient = setup.objective.each_with_gradient(outputs.reshape(nodes, width, -1), targets)
+            losses[step, :nodes, :width] = loss
+            gradient = gradient.mul_(shares[step, :nodes, :width]).view(outputs.shape)
+            while len(backwards) > self._lowest:
+                gradient = backwards.pop()(gradient, len(backwards) > self._lowest)
+        summed: Array = as_array(losses)[..., 0].sum((0, 2), np.float64, where=real)
+        return summed
+
+    def _score(self, chunks: Sequence[tuple[Portion, int]]) -> list[Tally]:
+        setup, count = self.setup, len(chunks)
+        xs, ys = zip(*(setup.test_chunk(*chunk) for chunk in chunks), strict=True)
+        tensors = self._stacked([portion.job for portion, _ in chunks])
+        tensors |= {name: self._own_copy(name, tensors[name]) for name in self._filters & tensors.keys()}
+        outputs, _ = self._forward(_stack(xs), Stack(tensors | self._frozen_for(count)))
+        targets = self._placed(_stack(ys))
+        if setup.scorer.own:
+            return list(map(setup.scorer.tally, outputs, targets))
+        return setup.scorer.tallies(outputs.reshape(*targets.shape[:2], -1), targets)
+
+    def _forward(self, inputs: Array, stack: Stack) -> tuple[Tensor, list[Backward]]:
+        x, backwards = self._placed(inputs), []
+        for layer in self.chain.layers:
+            x, backward = layer(x, stack)
+            backwards.append(backward)
+        return x, backwards
+
+    def _placed(self, array: Array) -> Tensor:
+        return self.setup.feeder.inputs(array, copy=False)
+
+    def _stacked(self, jobs: Sequence[TrainJob] | Sequence[ScoreJob]) -> dict[str, Tensor]:
+        """The jobs' shared and local tensors, only to be read."""
+        local: list[Mapping[str, Array]] = [self.sharing.local_tensors(job.state) for job in jobs]
+        stacked = {name: self._repeated([own[name] for own in local]) for name in self.sharing.local}
+        return stacked | self._unpacked([job.weights for job in jobs])
+
+    def _unpacked(self, weights: Sequence[Weights]) -> dict[str, Tensor]:
+        if not weights:
+            return {}
+        matrix = self._repeated([part for (part,) in weights])
+        places = self.sharing.layout.places
+        return {name: matrix[:, at.start : at.stop].unflatten(1, at.shape) for name, at in places.items()}
+
+    def _repeated(self, arrays: Sequence[Array]) -> Tensor:
+        """The arrays stacked, which takes no memory where they are all one."""
+        if all(array is arrays[0] for array in arrays):
+            return self._placed(arrays[0]).expand(len(arrays), *arrays[0].shape)
+        return self._placed(np.stack(arrays))
+
+    def _own_copy(self, name: str, stacked: Tensor) -> Tensor:
+        axis = 2 if name in self._filters else -1  # Filters are stored channels-last.
+        return stacked.movedim(axis, -1).clone(memory_format=torch.contiguous_format).movedim(-1, axis)
+
+    def _frozen_for(self, count: int) -> dict[str, Tensor]:
+        for name in self.sharing.frozen - self._frozen.keys():
+            self._frozen[name] = self._own_copy(name, self._placed(self.sharing.initial[name][None]))
+        return {name: tensor.expand(count, *tensor.shape[1:]) for name, tensor in self._frozen.items()}
+
+
+def _stack(arrays: Sequence[Array]) -> Array:
+    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+
+
+def _check_run(setup: Setup) -> None:
+    data = setup.data
+    if setup.objective.own is not None:
+        raise Unbatchable("the loss is your own")
+    if any(examples and type(examples) is not ArrayExamples for examples in (data.train, data.test, data.held_out)):
+        raise Unbatchable("the examples are read one by one")
+    if setup.objective.classifies and data.description.target_shape:
+        raise Unbatchable("each example has several class targets")
+    if {parameter.dtype for parameter in setup.module.parameters()} not in ({torch.float32}, {torch.float64}):
+        raise Unbatchable("its parameters are not all float32 or all float64")

@@ -1,0 +1,146 @@
+"""Reads a module as a chain of batchable layers. Whatever might make the two differ is a reason not to."""
+
+import copy
+import random
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from fednode.learning.batched.layers import Activation, Convolution, Layer, Linear, MaxPool, Reshape
+from fednode.learning.batched.vocabulary import MODULES, Unbatchable, of_function, of_module
+
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
+
+
+@dataclass(frozen=True)
+class Chain:
+    layers: tuple[Layer, ...]
+    values: int
+    """How many activations one example makes."""
+    products: int
+    """How many multiplications one example's forward pass takes."""
+
+
+def tensors_of(layer: Layer) -> list[str]:
+    names = (layer.weight, layer.bias) if isinstance(layer, Linear | Convolution) else ()
+    return [name for name in names if name]
+
+
+def trace(module: nn.Module, example: Tensor) -> Chain:
+    """The chain that the module is, in training and in scoring, for batches of this one example."""
+    _check_parts(module)
+    module = copy.deepcopy(module)  # Tracing may leave proxies in it.
+    chains = set()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            for training in (True, False):
+                before = _surroundings(module.train(training))
+                graph = _Tracer().trace(module)
+                if _surroundings(module) != before:
+                    raise Unbatchable("its forward keeps state or draws random numbers")
+                chains |= {_read(module, graph, torch.stack([example] * rows)) for rows in (1, 3)}
+            _check_gradients(module.train()(torch.stack([example] * 2)))
+    except Unbatchable:
+        raise
+    except Exception as error:
+        raise Unbatchable("torch.fx cannot trace its forward") from error
+    if len(chains) > 1:
+        raise Unbatchable("its forward depends on the mode or the size of the batch")
+    chain = chains.pop()
+    used = [name for layer in chain.layers for name in tensors_of(layer)]
+    if sorted(used) != sorted(module.state_dict()):
+        raise Unbatchable("it has tied, reused or unused tensors")
+    return chain
+
+
+def _check_parts(module: nn.Module) -> None:
+    everywhere = vars(torch.nn.modules.module)
+    for layer in module.modules():
+        kind = type(layer)
+        if kind.__module__.startswith("torch.") and kind not in (*MODULES, *_CONTAINERS):
+            raise Unbatchable(f"it has a {kind.__name__} layer")
+        if kind not in MODULES and isinstance(layer, MODULES):
+            raise Unbatchable(f"its {kind.__name__} layer overrides one of torch's")
+        hooks = [getattr(layer, name) or everywhere[f"_global{name}"] for name in _HOOKS]
+        hooks += [own._backward_hooks or own._post_accumulate_grad_hooks for own in layer.parameters(recurse=False)]
+        if any(hooks) or "forward" in vars(layer) or kind.__call__ is not nn.Module.__call__:
+            raise Unbatchable("it has hooks")
+
+
+def _surroundings(module: nn.Module) -> list[Any]:
+    """Changes if a forward pass does anything that a graph would not repeat."""
+    attributes = [
+        (name, id(value), len(value) if isinstance(value, list | dict | set) else 0)
+        for layer in module.modules()
+        for name, value in vars(layer).items()
+        if not name.startswith("_tensor_constant")
+    ]
+    return [attributes, random.getstate(), np.random.get_state(legacy=True)[2], torch.get_rng_state().tolist()]
+
+
+class _Tracer(fx.Tracer):
+    def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
+        if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+            raise Unbatchable("its forward turns gradients off or changes precision")
+        return super().create_node(*args, **kwargs)
+
+    def trace(self, root: Any, concrete_args: Any = None) -> fx.Graph:
+        # As a child, a bare layer is a leaf, and a forward's optional arguments keep their defaults.
+        return super().trace(nn.Sequential(root), concrete_args)
+
+
+def _check_gradients(outputs: Tensor) -> None:
+    steps: list[Any] = [outputs.grad_fn]
+    while steps:
+        step = steps.pop()
+        if isinstance(step, torch.autograd.function.BackwardCFunction):
+            raise Unbatchable("it has its own autograd function")
+        steps += [earlier for earlier, _ in step.next_functions if earlier is not None]
+
+
+def _calls(root: nn.Module, graph: fx.Graph, batch: Tensor) -> Iterator[tuple[fx.Node, Any, Any, Any]]:
+    """Runs the graph. Yields each call that makes a tensor, with its arguments and result."""
+    runner = fx.Interpreter(root, garbage_collect_values=False, graph=graph)
+    runner.run(batch)
+    last = next(iter(graph.nodes))
+    for node in list(graph.nodes)[1:]:
+        value, sources = runner.env[node], [n for n in node.all_input_nodes if isinstance(runner.env[n], Tensor)]
+        if not isinstance(value, Tensor):
+            asked = node.args[1] if node.target is getattr else node.target
+            if node.op == "output" or (sources and asked not in ("size", "shape", "dim", "ndim")):
+                raise Unbatchable("its forward is not a plain chain of layers")
+        elif sources != [last] or node.args[:1] != (last,):
+            raise Unbatchable("its forward is not a plain chain of layers")
+        elif value.shape[:1] != batch.shape[:1] or value.dtype != batch.dtype:
+            raise Unbatchable("its forward mixes rows or dtypes")
+        elif node.op != "output":
+            yield node, *runner.fetch_args_kwargs_from_env(node), value
+            last = node
+
+
+def _read(module: nn.Module, graph: fx.Graph, batch: Tensor) -> Chain:
+    root, names = nn.Sequential(module), {id(tensor): name for name, tensor in module.named_parameters()}
+    layers: list[Layer] = []
+    values, products = batch[0].numel(), 0
+    for node, args, kwargs, y in _calls(root, graph, batch):
+        if node.op == "call_module":
+            part = root.get_submodule(str(node.target))
+            found = of_module(part, names, args[0], y)
+            if isinstance(part, nn.Linear | nn.Conv1d | nn.Conv2d):
+                products += y[0].numel() * part.weight[0].numel()
+        else:
+            found = of_function(node.target, args, kwargs, y)
+        if found != [Reshape(tuple(args[0].shape[1:]))]:
+            layers += found
+            values += y[0].numel() * any(not isinstance(layer, Reshape) for layer in found)
+    for at in range(len(layers) - 1):
+        # The two commute, and ReLU has less to do after the pooling.
+        if layers[at] == Activation("relu") and isinstance(layers[at + 1], MaxPool):
+            layers[at], layers[at + 1] = layers[at + 1], layers[at]
+    return Chain(tuple(layers), values, products)
