@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fednode.data.blocks import blocks, on_threads
+from fednode.data.blocks import allocate, blocks, on_threads
 from fednode.data.moments import moments_of, pooled
 from fednode.data.raw import Labels, Raw
 from fednode.data.words import Text
@@ -38,7 +38,7 @@ class ArrayInputs:
 
     def encode(self, description: DataDescription, rows: Array) -> Array:
         self._check_fit(description)
-        out = np.empty((len(rows), *description.row_shape), description.input_dtype)
+        out = allocate((len(rows), *description.row_shape), description.input_dtype)
         along = (-1, 1, 1) if self.form == "images" else (-1,)
         mean, scale = np.reshape(description.input_mean, along), np.reshape(description.input_scale, along)
 

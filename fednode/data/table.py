@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from fednode.data import suspects
-from fednode.data.blocks import blocks, on_threads
+from fednode.data.blocks import allocate, blocks, on_threads
 from fednode.data.moments import moments_of
 from fednode.data.raw import Labels, Raw, Request
 from fednode.data.sheet import NO_VALUE, MixedColumnError, Sheet
@@ -68,7 +68,7 @@ class TableInputs:
     def encode(self, description: DataDescription, rows: Array) -> Array:
         headers = _agreed_headers(self.sheet, description)
         sources = [self._source(column, header) for column, header in zip(description.columns, headers, strict=True)]
-        out = np.empty((len(rows), description.row_shape[0]), np.float32)
+        out = allocate((len(rows), description.row_shape[0]), "float32")
         mean, scale = np.array(description.input_mean)[:, None], np.array(description.input_scale)[:, None]
 
         def fill(block: slice) -> None:
