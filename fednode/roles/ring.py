@@ -86,12 +86,15 @@ class RingPeer(Peer):
             self.host.report(Retried(by=self.node, round=self.round, attempt=self.setbacks - 1, detail=shortfall))
             self._last_members = 0
         self.keeper.completed = self.round
-        self._members = {at: ring for at, ring in self._members.items() if at > self.round}
-        self._slices = {key: letter for key, letter in self._slices.items() if key[0] > self.round}
+        self._forget(lambda round_: round_ <= self.round)
         for node in self.others:
             if not result.members & self._bit[node] and self._before(node, result.members) == self.node:
                 self._send_total(node)
         await self.conclude(work, [] if thin else members)
+
+    def _forget(self, outdated: Callable[[int], bool]) -> None:
+        self._members = {round_: ring for round_, ring in self._members.items() if not outdated(round_)}
+        self._slices = {key: letter for key, letter in self._slices.items() if not outdated(key[0])}
 
     async def _tell(self, news: Work | Excuse) -> int:
         if isinstance(news, Work):
@@ -185,9 +188,10 @@ class RingPeer(Peer):
         elif letter.round <= completed:
             if body.step is None or members != self._last_members or letter.round < completed:
                 self._send_total(letter.sender)
-        elif letter.round > completed + 2:
-            self._send_roll(letter.sender)  # It is far ahead, and will answer with its result.
         else:
+            if letter.round > completed + 2:
+                self._send_roll(letter.sender)  # It is far ahead, and will answer with its result.
+                self._forget(lambda round_: completed + 2 < round_ < letter.round)
             self._members[letter.round] = members & self._members.get(letter.round, members)
             if body.step is not None and body.step < 2 * len(self._bit) and members == self._members[letter.round]:
                 self._slices[letter.round, members, body.step] = letter

@@ -76,7 +76,7 @@ class Ledger(Versioned):
 
 
 class Ack(Versioned):
-    """The letter has arrived whole, or is not wanted."""
+    """As kind `ack`: the letter has arrived whole, or is not wanted. As kind `gone`: its sender has withdrawn it."""
 
     id: Ticket
 

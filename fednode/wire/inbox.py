@@ -96,6 +96,13 @@ class Inbox:
             if incoming.pull and not incoming.pull.complete:
                 incoming.pull.start()
 
+    def on_gone(self, sender: str, letter_id: str) -> None:
+        """The sender has withdrawn a letter, so its chunks may never come."""
+        incoming = self._pending.get(sender, {}).get(letter_id)
+        if incoming and not (incoming.pull and incoming.pull.complete):
+            self._remove(incoming)
+            self._start_pulls()
+
     def forget(self, sender: str) -> None:
         """Gives up on a sender's letters, as a new process has taken its place."""
         for incoming in list(self._pending.get(sender, {}).values()):

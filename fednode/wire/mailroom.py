@@ -171,8 +171,10 @@ class Mailroom:
             return  # It may be a twin's.
         if address.kind == "ack":
             self._outbox.on_ack(address.sender, load(Ack, payload, MAX_HEADER_BYTES).id)
+        elif address.kind == "gone":
+            self._inbox.on_gone(address.sender, load(Ack, payload, MAX_HEADER_BYTES).id)
         elif address.kind == "need":
-            self._outbox.on_need(address.sender, load(Need, payload, MAX_HEADER_BYTES))
+            self._outbox.on_need(address, load(Need, payload, MAX_HEADER_BYTES))
         else:
             self._inbox.on_letter(address, payload)
 

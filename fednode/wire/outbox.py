@@ -5,7 +5,7 @@ from functools import partial
 
 from fednode.flow import Scheduler, Timer
 from fednode.schemas.base import EVERYONE
-from fednode.schemas.messages import CHUNK_BYTES, Envelope, Manifest, Need
+from fednode.schemas.messages import CHUNK_BYTES, Ack, Envelope, Manifest, Need
 from fednode.wire.depot import Depot, Stock
 from fednode.wire.letters import Letter, Traffic, dump
 from fednode.wire.link import Link
@@ -81,13 +81,16 @@ class Outbox:
         if outgoing := self._letters.get(letter_id):
             self.settle(outgoing, sender)
 
-    def on_need(self, sender: str, need: Need) -> None:
-        outgoing = self._letters.get(need.id)
-        if outgoing and outgoing.stock and sender in outgoing.owed:
-            if not outgoing.owed[sender]:
-                outgoing.owed[sender] = True
-                self._traffic.delivered += outgoing.stock.blob.size
-            self._depot.supply(outgoing.stock, need.ranges, again=need.again)
+    def on_need(self, address: Address, need: Need) -> None:
+        outgoing, sender = self._letters.get(need.id), address.sender
+        if not (outgoing and outgoing.stock and sender in outgoing.owed):
+            answer = address._replace(sender=self._node, kind="gone", to=sender)
+            self._link.publish(self._topics.message(answer), dump(Ack(v=1, id=need.id)))
+            return
+        if not outgoing.owed[sender]:
+            outgoing.owed[sender] = True
+            self._traffic.delivered += outgoing.stock.blob.size
+        self._depot.supply(outgoing.stock, need.ranges, again=need.again)
 
     def resend(self, recipient: str | None = None) -> None:
         """Sends again what is owed to one recipient, or to all, after a connection was renewed."""

@@ -1,6 +1,7 @@
 """The random fault schedules again, under the other patterns of exchange and under lossy codecs."""
 
 from collections import Counter
+from random import Random
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from fednode.errors import RunError
 from tests.roles.test_random_faults import random_world
 from tests.support import oracle
+from tests.support.mayhem import Mayhem
 from tests.support.toy import Toy, examples_of, step
 
 SCHEDULES = 60
@@ -79,3 +81,46 @@ def check(variant, seed):
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_every_run_ends_and_most_finish(variant):
     assert sum(check(variant, seed) for seed in range(SCHEDULES)) >= 0.75 * SCHEDULES
+
+
+def crashing_world(seed, settings):
+    """Blobs of several chunks on slow links, so that crashes fall in the middle of transfers."""
+    random = Random(seed)
+    faults = {
+        "dropout": 0.1,
+        "latency": random.choice([0.002, 0.02]),
+        "jitter": 0.02,
+        "bandwidth": random.choice([10, 50]),
+    }
+    limits = {"grace": random.choice([0.1, 5]), "rejoin": 10}
+    world = Mayhem(
+        {"nodes": 3, "rounds": 12, "round": limits, "faults": faults | {"loss": random.choice([0, 0.03])}} | settings,
+        seed,
+        size=60_000 if "algorithm" in settings else 25_000,
+    )
+    for _ in range(6):
+        moment = 1 + random.random() * 2
+        if random.random() < 0.25:
+            world.at(moment, world.restart_broker, 0.1)
+        else:
+            world.at(moment, world.crash, random.choice(world.everyone), random.random() * 1.5)
+    return world
+
+
+PEERS = {"mode": "decentralized"}
+LARGE_VARIANTS = [
+    {},
+    {"algorithm": "fedbuff"},
+    PEERS,
+    PEERS | {"codec": "topk"},
+    PEERS | {"algorithm": "allreduce"},
+    PEERS | {"algorithm": "gossip"},
+]
+
+
+@pytest.mark.parametrize("settings", LARGE_VARIANTS, ids=str)
+def test_no_transfer_is_left_waiting_for_the_deadline(settings):
+    for seed in range(10):
+        world = crashing_world(seed, settings).play()
+        leaders = world.everyone if "mode" in settings else ["coordinator"]
+        assert all(node in world.outcomes for node in leaders if node in world.checkpoints), f"seed {seed} hangs"
