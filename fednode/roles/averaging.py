@@ -188,7 +188,6 @@ class AveragingPeer(Peer):
             self._set_deadline(node)
 
     def on_returned(self, node: str) -> None:
-        self.neighbours.restarted(node)
         self.spawn(self.offerings.repeat(node))
 
     def on_exchange(self, letter: Letter) -> None:

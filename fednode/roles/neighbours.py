@@ -81,13 +81,6 @@ class Neighbours:
             for at in [at for at in neighbour.resyncs if at < round_]:
                 neighbour.resyncs.pop(at).withdraw()
 
-    def restarted(self, node: str) -> None:
-        """It goes on from its checkpoint, which may lie before what it has sent."""
-        neighbour = self.each[node]
-        neighbour.first = 0
-        while neighbour.resyncs:
-            neighbour.resyncs.popitem()[1].withdraw()
-
     def receive(self, letter: Letter) -> None:
         neighbour = self.each[letter.sender]
         neighbour.arrivals.append(letter)

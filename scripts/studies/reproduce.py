@@ -110,6 +110,28 @@ def stragglers() -> Table:
         yield algorithm, f"{seconds:.1f}", f"{rounds:.0f}"
 
 
+def tables() -> Table:
+    """scikit-learn's tables as a CSV on each of 4 devices, two of which lack a class. Default settings, 5 seeds."""
+    from sklearn import datasets
+
+    yield "Table", "Score", "Federated", "Pooled"
+    for name, metric in (("breast_cancer", "accuracy"), ("wine", "accuracy"), ("diabetes", "r2")):
+        scores: dict[str | None, list[float]] = {None: [], "pooled": []}
+        for seed in range(5):
+            table = getattr(datasets, f"load_{name}")(as_frame=True).frame.sample(frac=1, random_state=seed)
+            test, rest, folder = table[: len(table) // 4], table[len(table) // 4 :], FOLDER / f"{name}-{seed}"
+            (folder / "devices").mkdir(parents=True, exist_ok=True)
+            test.to_csv(folder / "test.csv", index=False)
+            for device in range(4):
+                rows = rest[device::4]
+                rows = rows[rows["target"] != device] if metric == "accuracy" and device < 2 else rows
+                rows.to_csv(folder / f"devices/{device}.csv", index=False)
+            data = {"source": str(folder / "devices"), "test": str(folder / "test.csv")}
+            for baseline, found in scores.items():
+                found.append(simulate(data=data, seed=seed, baseline=baseline).summary.metrics[metric])
+        yield name, metric, *(f"{statistics.mean(found):.3f}" for found in scores.values())
+
+
 def compression() -> Table:
     """Fashion-MNIST. Bytes of steady rounds on a modelled link, headers included, against raw float32."""
     yield "Workload", "Codec", "Accuracy", "Fewer bytes up", "Fewer bytes, up and down"
@@ -145,7 +167,8 @@ def compression() -> Table:
 
 
 STUDIES = {
-    study.__name__.replace("_", "-"): study for study in (decentralized, attacks, stragglers, compression, niid_bench)
+    study.__name__.replace("_", "-"): study
+    for study in (decentralized, attacks, stragglers, tables, compression, niid_bench)
 }
 
 
