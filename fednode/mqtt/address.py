@@ -116,8 +116,8 @@ class Access:
         """The overrides, over what the credentials say: the name and, for a peer without CONFIG, all settings."""
         if self.identity is None:
             return list(overrides)
-        for layer in (*([] if source is None else [read_layer(source)]), *overrides):
-            self.check_federation(layer.get("name"))
+        given = [*([] if source is None else [read_layer(source)]), *overrides]
+        self.check_federation(next((layer["name"] for layer in reversed(given) if "name" in layer), None))
         return [{**(self.identity.settings if source is None else {}), "name": self.federation}, *overrides]
 
 

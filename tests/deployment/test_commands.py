@@ -140,3 +140,4 @@ def test_credentials_bind_the_role_the_node_and_the_federation(kit):
         access.require("coordinator")
     with pytest.raises(UsageError, match="for federation 'farm', not 'digits'"):
         access.layers("digits", [])
+    assert access.layers("digits", [{"name": "farm"}])[-1] == {"name": "farm"}

@@ -1,12 +1,17 @@
 """What crosses a bridge."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
+import pytest
 
 from fednode.mqtt.private_broker import free_port
+from fednode.mqtt.provision import serving
 from tests.deployment.kit import simulated
 from tests.support.proxy import Proxy
+from tests.support.waiting import wait_until
 
 
 def test_a_global_model_crosses_the_slow_link_once_for_all_the_nodes_of_a_site(kit, lab):
@@ -56,3 +61,23 @@ def test_a_revoked_site_is_shut_out_and_its_new_folder_is_let_in(kit, lab):
     stolen.wait(130)
     kit.serve("north")
     main.says("u'north@")
+
+
+def test_a_sites_broker_that_hangs_is_restarted(kit, monkeypatch):
+    monkeypatch.setattr(serving, "PULSE_SECONDS", 1)
+    kit.init().broker("add-site", "spare", "--host", "127.0.0.1", "--port", free_port(), "--standby")
+    folder = kit.folder / "sites/spare"
+
+    def listening_broker():
+        ours = [child for child in psutil.process_iter(["cwd"]) if child.info["cwd"] == str(folder)]
+        return next((child for child in ours if any(c.status == "LISTEN" for c in child.net_connections())), None)
+
+    def stop_serving(notice):
+        raise InterruptedError(notice)
+
+    with ThreadPoolExecutor(1) as pool:
+        served = pool.submit(serving.serve, folder, stop_serving)
+        wait_until(listening_broker).suspend()
+        with pytest.raises(InterruptedError, match="no longer answers, so it restarts"):
+            served.result(30)
+    assert listening_broker() is None

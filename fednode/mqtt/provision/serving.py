@@ -1,5 +1,7 @@
 """Runs one broker from its folder, and keeps it in step with the files there."""
 
+import re
+import socket
 import subprocess
 import time
 from collections.abc import Callable
@@ -13,6 +15,8 @@ from fednode.mqtt.private_broker import INSTALL_HINT, find_mosquitto, guarded
 
 SITES, CONF, ACL = "sites", "mosquitto.conf", "acl"
 POLL_SECONDS = 0.1
+PULSE_SECONDS = 10.0
+"""A bridged broker is checked this often, as Mosquitto 2.0.11 can loop for ever once a bridge's handshake was cut."""
 
 
 def serve(folder: Path, notify: Callable[[str], None]) -> NoReturn:
@@ -25,24 +29,40 @@ def serve(folder: Path, notify: Callable[[str], None]) -> NoReturn:
     while True:
         seen = _settled(folder)
         with guarded([str(Path(mosquitto).absolute()), "-c", CONF], cwd=folder) as guard:
-            _follow(folder, seen, guard, notify)
-        notify("The broker's files have changed, so it restarts")
+            reason = _follow(folder, seen, guard, notify)
+        notify(f"{reason}, so it restarts")
 
 
-def _follow(
-    folder: Path, seen: dict[str, int], guard: "subprocess.Popen[bytes]", notify: Callable[[str], None]
-) -> None:
+def _follow(folder: Path, seen: dict[str, int], guard: "subprocess.Popen[bytes]", notify: Callable[[str], None]) -> str:
+    """Returns when the broker must restart, with the reason."""
+    conf, pulse_at = (folder / CONF).read_text(encoding="utf-8"), time.monotonic() + PULSE_SECONDS
+    bridged = re.search(r"^listener (\d+) ?(\S*)$.*^connection ", conf, re.MULTILINE | re.DOTALL)
     while guard.poll() is None:
         time.sleep(POLL_SECONDS)
+        if bridged and time.monotonic() > pulse_at:
+            if _hangs(bridged[2] or "127.0.0.1", int(bridged[1])):
+                return "The broker no longer answers"
+            pulse_at = time.monotonic() + PULSE_SECONDS
         if _stamps(folder) != seen:
             before, seen = seen, _settled(folder)
             if before | {ACL: 0} != seen | {ACL: 0}:
-                return
+                return "The broker's files have changed"
             assert guard.stdin
             with suppress(OSError):
                 guard.stdin.write(RELOAD)
             notify("The access rules have changed, so the broker reads them again")
     raise RunError("Mosquitto has stopped, and says why above. If its port is taken, choose another with --port")
+
+
+def _hangs(host: str, port: int) -> bool:
+    """A live broker hangs up on a caller who has nothing to say."""
+    try:
+        with socket.create_connection((host, port), PULSE_SECONDS) as call:
+            call.shutdown(socket.SHUT_WR)
+            call.recv(1)
+    except OSError as error:
+        return isinstance(error, TimeoutError)
+    return False
 
 
 def _settled(folder: Path) -> dict[str, int]:
