@@ -17,7 +17,7 @@ def augmented(images: Array, seeds: Array, step: int) -> Array:
     top, left = ((bits >> np.uint64(shift)).astype(np.uint16) % (2 * margin + 1) for shift in (16, 32))
     padded = np.zeros((count, channels, height + 2 * margin, width + 2 * margin), images.dtype)
     padded[..., margin:-margin, margin:-margin] = images
-    crops: Array = sliding_window_view(padded, (height, width), (2, 3))[np.arange(count), :, top, left]  # type: ignore[call-overload]
+    crops: Array = sliding_window_view(padded, (height, width), (2, 3))[np.arange(count), :, top, left]
     flipped = (bits & np.uint64(1)).astype(bool)
     crops[flipped] = crops[flipped, ..., ::-1]
     return crops

@@ -68,7 +68,8 @@ class Batcher:
         """The rows that each job passes through the model. Under `steps` it is the mean over rounds."""
         if self.train.steps is None:
             return sizes * (self.train.epochs or 1)
-        return sizes * self.train.steps // np.maximum(self.per_epoch(sizes), 1)
+        rows: Array = sizes * self.train.steps // np.maximum(self.per_epoch(sizes), 1)
+        return rows
 
     def windows(self, jobs: Sequence[TrainJob], rows: Sequence[Array]) -> Iterator[Window]:
         """The steps of these jobs, whose nodes hold these rows. Each node must hold at least one."""

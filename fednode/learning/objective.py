@@ -72,13 +72,15 @@ class Objective:
 
     def each(self, outputs: Tensor, targets: Tensor) -> Tensor:
         """The built-in loss of each row of aligned outputs."""
+        if self.name == "cross-entropy":
+            return functional.nll_loss(_log_softmax(outputs), targets, reduction="none")
         losses = _BUILT_IN[self.name](outputs, targets, reduction="none")
         return losses if self.classifies else losses.mean(1)
 
     def each_with_gradient(self, outputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """Each row's built-in loss, and its gradient. All four are shaped (nodes, rows, columns)."""
         if self.name in ("cross-entropy", "nll"):
-            logs = outputs.log_softmax(2) if self.name == "cross-entropy" else outputs
+            logs = _log_softmax(outputs) if self.name == "cross-entropy" else outputs
             losses = logs.gather(2, targets).neg_()
             gradient = torch.zeros_like(logs) if logs is outputs else logs.exp_()
             return losses, gradient.scatter_add_(2, targets, torch.full_like(losses, -1))
@@ -115,6 +117,11 @@ class Objective:
                 fix = ", or set train.loss: bce" if self.outputs == 2 else ""
                 raise UsageError(f"it gives {width} outputs for {self.outputs} classes; widen its last layer{fix}")
         self.loss(outputs, targets)
+
+
+def _log_softmax(outputs: Tensor) -> Tensor:
+    # Torch vectorises along the last axis, which a few classes do not fill.
+    return outputs.mT.log_softmax(-2).mT if outputs.shape[-1] < 32 else outputs.log_softmax(-1)
 
 
 def predicted_classes(outputs: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class Optimizer:
 
     def step_by_product(self, left: Tensor, right: Tensor) -> None:
         """The step of a stack whose gradient is `left @ right`."""
-        self.step(torch.bmm(left, right))
+        self.step(torch.bmm(left, right) if self.weight.stride(2) == 1 else torch.bmm(right.mT, left.mT).mT)
 
     def keep(self, count: int) -> None:
         """From now on, updates only the first so many of a stack."""
@@ -80,9 +80,9 @@ class Sgd(Optimizer):
                     self.weight.add_(self.start, alpha=self.lr * self.proximal)
             elif self.start is not None:
                 self.weight.lerp_(self.start, self.lr * self.proximal)
-            self.weight.baddbmm_(left, right, alpha=-self.lr)
+            _add_product(self.weight, left, right, 1, -self.lr)
         else:
-            self.velocity.baddbmm_(left, right, beta=self.momentum)
+            _add_product(self.velocity, left, right, self.momentum, 1)
             if self.decay or self.proximal:
                 self.velocity.add_(self.weight, alpha=self.decay + self.proximal)
             if self.start is not None:
@@ -112,6 +112,12 @@ class Adam(Optimizer):
         correction = math.sqrt(1 - _BETAS[1] ** self.steps)
         spread = self.square.sqrt().add_(_EPSILON * correction)
         _real(self.weight).addcdiv_(self.mean, spread, value=-self.lr * correction / (1 - _BETAS[0] ** self.steps))
+
+
+def _add_product(stack: Tensor, left: Tensor, right: Tensor, beta: float, alpha: float) -> None:
+    if stack.stride(2) != 1:  # Torch multiplies a whole stack at once only into contiguous memory.
+        stack, left, right = stack.mT, right.mT, left.mT
+    stack.baddbmm_(left, right, beta=beta, alpha=alpha)
 
 
 def _real(tensor: Tensor) -> Tensor:

@@ -75,7 +75,25 @@ class Sequential:
         self.module.to(self.setup.device)
         if isinstance(self.setup.objective.own, torch.nn.Module):
             self.setup.objective.own.to(self.setup.device)
+        if self.setup.device.type == "cpu":
+            self._try_channels_last()
         self._placed = True
+
+    def _try_channels_last(self) -> None:
+        """Convolutions and pooling are much faster that way, but a forward that calls `view` may not take it."""
+        filters = [layer.weight for layer in self.module.modules() if type(layer) is torch.nn.Conv2d]
+        if not filters or self.setup.objective.own is not None:
+            return
+        before = [weight.data for weight in filters]
+        for weight in filters:
+            weight.data = weight.data.to(memory_format=torch.channels_last)
+        try:
+            self.module.eval()(self.setup.feeder.inputs(self.setup.sample))
+            self._train_mode(single_row=True)
+            self.module(self.setup.feeder.inputs(self.setup.sample))
+        except Exception:
+            for weight, data in zip(filters, before, strict=True):
+                weight.data = data
 
     def _load(self, weights: Weights, state: State) -> None:
         tensors = self.module.state_dict()

@@ -18,18 +18,23 @@ aten = torch.ops.aten
 Backward = Callable[[Tensor, bool], Tensor]
 Pair = tuple[int, int]
 
-_ONEDNN_FROM = 4_000_000
-"""Multiplications from which oneDNN repays its copies. On AMD processors it is twice as fast as MKL."""
+# On AMD processors oneDNN multiplies twice as fast as MKL, but each call costs more. Not every build of torch has it.
+_ONEDNN = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
+_ONEDNN_FROM = 1_200_000
+_NARROW = 16
+"""Convolutions with fewer input channels are much faster in groups than alone."""
 
 
 @dataclass
 class Stack:
     """The tensors of several nodes by name, and the optimizers of those that train."""
 
+    nodes: int
     tensors: dict[str, Tensor]
     optimizers: Mapping[str, Optimizer] = field(default_factory=dict)
 
     def keep(self, count: int) -> None:
+        self.nodes = count
         self.tensors = {name: tensor[:count] for name, tensor in self.tensors.items()}
         for optimizer in self.optimizers.values():
             optimizer.keep(count)
@@ -52,23 +57,23 @@ class Linear:
             below = torch.bmm(gradient, weight) if wanted else gradient
             if self.weight in stack.optimizers:
                 stack.optimizers[self.weight].step_by_product(gradient.mT, x)
-            if self.bias in stack.optimizers:
+            if self.bias and self.bias in stack.optimizers:
                 stack.optimizers[self.bias].step(gradient.sum(1))
             return below
 
-        if weight.shape[0] == 1 or not weight.stride(0):
-            y = _product(x, weight[0])
-        else:
-            y = torch.bmm(x, weight.mT)
+        y = _product(x, weight)
         return y if bias is None else y.add_(bias.unsqueeze(1)), backward
 
 
 def _product(x: Tensor, weight: Tensor) -> Tensor:
-    """All rows of all nodes through one matrix."""
-    large = x.numel() * weight.shape[0] >= _ONEDNN_FROM and x.shape[0] * x.shape[1] >= 64
-    if large and x.is_cpu and x.dtype == torch.float32 and torch.backends.mkldnn.is_available():  # type: ignore[no-untyped-call]
-        return functional.linear(x.flatten(0, 1).to_mkldnn(), weight).to_dense().unflatten(0, x.shape[:2])  # type: ignore[no-any-return]
-    return functional.linear(x, weight)
+    """Each node's rows through its matrix."""
+    nodes, rows, inputs = x.shape
+    if nodes > 1 and not weight.stride(0):  # They all have the same one.
+        return _product(x.reshape(1, -1, inputs), weight[:1]).view(nodes, rows, -1)
+    if _ONEDNN and rows * inputs * weight.shape[1] >= _ONEDNN_FROM and x.is_cpu and x.dtype == torch.float32:
+        products = [_ONEDNN(x[node], weight[node], None, "none", [], "") for node in range(nodes)]
+        return torch.stack(products) if nodes > 1 else products[0].unsqueeze(0)
+    return torch.bmm(x, weight.mT)
 
 
 def _side_by_side(x: Tensor) -> Tensor:
@@ -77,7 +82,7 @@ def _side_by_side(x: Tensor) -> Tensor:
 
 
 def _by_node(images: Tensor, nodes: int) -> Tensor:
-    return images.unflatten(1, (nodes, -1)).transpose(0, 1)  # type: ignore[no-any-return]
+    return torch.unflatten(images, 1, (nodes, -1)).transpose(0, 1)
 
 
 @dataclass(frozen=True)
@@ -93,23 +98,26 @@ class Convolution:
     groups: int
 
     def __call__(self, x: Tensor, stack: Stack) -> tuple[Tensor, Backward]:
-        nodes, images, stacked = x.shape[0], _side_by_side(x), stack.tensors[self.weight]
-        weight = stacked.reshape(-1, stacked.shape[2], *self.kernel)
-        bias = stack.tensors[self.bias].flatten() if self.bias else None
-        geometry = (self.stride, self.padding, self.dilation, False, (0, 0), self.groups * nodes)
+        before, stacked = x.shape, stack.tensors[self.weight]
+        if before[0] == 1 and before[1] % 2 == 0 and before[2] < _NARROW:
+            x = x.reshape(2, -1, *before[2:])  # A lone node's batch goes in halves, until the next Reshape.
+        parts, images = x.shape[0], _side_by_side(x)
+        weight = stacked.expand(parts, *stacked.shape[1:]).reshape(-1, stacked.shape[2], *self.kernel)
+        bias = stack.tensors[self.bias].expand(parts, -1).flatten() if self.bias else None
+        geometry = (self.stride, self.padding, self.dilation, False, (0, 0), self.groups * parts)
 
         def backward(gradient: Tensor, wanted: bool) -> Tensor:
             needs = (wanted, self.weight in stack.optimizers, self.bias in stack.optimizers)
-            below, of_weight, of_bias = aten.convolution_backward.default(
+            below, *gradients = aten.convolution_backward.default(
                 _side_by_side(gradient), images, weight, weight.shape[:1], *geometry, needs
             )
-            if self.weight in stack.optimizers:
-                stack.optimizers[self.weight].step(of_weight.reshape(stacked.shape))
-            if self.bias in stack.optimizers:
-                stack.optimizers[self.bias].step(of_bias.view(nodes, -1))
-            return _by_node(below, nodes) if wanted else gradient
+            for name, found in zip((self.weight, self.bias), gradients, strict=True):
+                if name and name in stack.optimizers:
+                    by_part = found.reshape(parts, *stack.tensors[name].shape[1:])
+                    stack.optimizers[name].step(by_part if parts == stack.nodes else by_part.sum(0, keepdim=True))
+            return _by_node(below, parts).reshape(before) if wanted else gradient
 
-        return _by_node(torch.convolution(images, weight, bias, *geometry), nodes), backward
+        return _by_node(torch.convolution(images, weight, bias, *geometry), parts), backward
 
 
 @dataclass(frozen=True)
@@ -121,6 +129,9 @@ class MaxPool:
     ceil_mode: bool
 
     def __call__(self, x: Tensor, stack: Stack) -> tuple[Tensor, Backward]:
+        if not stack.optimizers and self == _HALVING and not (x.shape[3] % 2 or x.shape[4] % 2):
+            lines = torch.maximum(x[..., ::2, :], x[..., 1::2, :])  # Scoring needs no indices, which are the dear part.
+            return torch.maximum(lines[..., ::2], lines[..., 1::2]), lambda gradient, _: gradient
         nodes, images = x.shape[0], _side_by_side(x)
         geometry = (self.kernel, self.stride, self.padding, self.dilation, self.ceil_mode)
         y, indices = aten.max_pool2d_with_indices.default(images, *geometry)
@@ -130,6 +141,9 @@ class MaxPool:
             return _by_node(below, nodes)
 
         return _by_node(y, nodes), backward
+
+
+_HALVING = MaxPool((2, 2), (2, 2), (0, 0), (1, 1), False)
 
 
 @dataclass(frozen=True)
@@ -157,7 +171,7 @@ class Reshape:
 
     def __call__(self, x: Tensor, stack: Stack) -> tuple[Tensor, Backward]:
         before = x.shape
-        return x.reshape(before[0], -1, *self.shape), lambda gradient, _: gradient.reshape(before)
+        return x.reshape(stack.nodes, -1, *self.shape), lambda gradient, _: gradient.reshape(before)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Trains and scores nodes in slices small enough to stay in the processor's cache."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from fednode.wire.layout import Array, Weights
 
 _SLICE_BYTES = {"cpu": 12 * 2**20}
 _ACCELERATOR_SLICE_BYTES = 512 * 2**20
+_ALONE_FROM = 10_000_000
 _SLICE_ROWS = 2**21
 """Bounds the shuffles of a slice, which cover all of its nodes' rows."""
 
@@ -66,7 +67,9 @@ class Batched:
         tallies: dict[tuple[int, int], Tally] = {}
         with torch_threads(self.setup.config.train.threads), torch.inference_mode():
             for length, chunks in by_length.items():
-                most = self._most(length, 0 if len(portions) == 1 else 1)
+                # A large chunk gains nothing from company, except in a grouped convolution.
+                alone = not self._filters and length * self.chain.products > _ALONE_FROM
+                most = 1 if alone else self._most(length, 1)
                 for first in range(0, len(chunks), most):
                     some = chunks[first : first + most]
                     tallies.update(zip(some, self._score([(portions[at], start) for at, start in some]), strict=True))
@@ -82,11 +85,12 @@ class Batched:
         """Jobs that follow one rule, largest first, so that those still training are always the first of a slice."""
         train = self.setup.config.train
         sizes = [len(self.setup.data.rows[job.node]) for job in jobs]
+        rates = {round_: train.lr_in(round_, self.setup.config.rounds) for round_ in {job.round for job in jobs}}
         by_rule = defaultdict(list)
         for at in sorted(range(len(jobs)), key=sizes.__getitem__, reverse=True):
             correction = jobs[at].correction
             rule = (correction.proximal, correction.drift is not None) if correction else (0.0, False)
-            by_rule[train.lr_in(jobs[at].round, self.setup.config.rounds), rule].append(at)
+            by_rule[rates[jobs[at].round], rule].append(at)
         for members in by_rule.values():
             while members:
                 largest = sizes[members[0]]
@@ -102,7 +106,7 @@ class Batched:
         drifts = [job.correction.drift for job in jobs if job.correction and job.correction.drift is not None]
         drift = {name: self._own_copy(name, tensor) for name, tensor in self._unpacked(drifts).items()}
         optimizers = {name: setup.rule(jobs[0], name).optimizer(own, drift.get(name)) for name, own in tensors.items()}
-        stack = Stack(tensors | self._frozen_for(len(jobs)), optimizers)
+        stack = Stack(len(jobs), tensors | self._frozen_for(len(jobs)), optimizers)
         seeds = np.array([job.seed for job in jobs], np.uint64)
         losses, seen, steps = np.zeros((3, len(jobs)))
         for window in setup.batcher.windows(jobs, rows):
@@ -112,10 +116,16 @@ class Batched:
         arrays = {name: as_array(tensor) for name, tensor in tensors.items()}
         places, local = self.sharing.layout.places, self.sharing.local
         matrix = np.concatenate([arrays[name].reshape(len(jobs), -1) for name in places], axis=1)
-        results = []
-        for at, (job, loss, count) in enumerate(zip(jobs, (losses / seen).tolist(), steps.tolist(), strict=True)):
-            state = self.sharing.with_local(job.state, {name: arrays[name][at].copy() for name in sorted(local)})
-            results.append(Trained((matrix[at],), len(rows[at]), {"loss": loss}, int(count), state))
+        results = [
+            Trained((weights,), len(own), {"loss": loss}, int(count), job.state)
+            for job, weights, own, loss, count in zip(
+                jobs, matrix, rows, (losses / seen).tolist(), steps.tolist(), strict=True
+            )
+        ]
+        for at, result in enumerate(results if local else ()):
+            result.state = self.sharing.with_local(
+                result.state, {name: arrays[name][at].copy() for name in sorted(local)}
+            )
         return results
 
     def _descend(self, stack: Stack, window: Window, seeds: Array) -> Array:
@@ -124,11 +134,11 @@ class Batched:
         real = np.arange(window.rows.shape[2]) < counts[..., None]
         shares = setup.feeder.inputs(real / np.maximum(counts, 1)[..., None])
         shares = shares.unsqueeze(3)
-        losses, kept = torch.zeros_like(shares), 0
+        losses = torch.zeros_like(shares)
         extents = zip(np.count_nonzero(counts, axis=1).tolist(), counts.max(1).tolist(), strict=True)
         for step, (nodes, width) in enumerate(extents):
-            if nodes != kept:
-                stack.keep(kept := nodes)
+            if nodes < stack.nodes:
+                stack.keep(nodes)
             x, y = setup.data.train.take(window.rows[step, :nodes, :width].ravel())
             if setup.config.data.augment:
                 x = augmented(x, seeds[:nodes], window.first + step)
@@ -136,7 +146,7 @@ class Batched:
             targets = self._placed(y.reshape(nodes, width, -1))
             loss, gradient = setup.objective.each_with_gradient(outputs.reshape(nodes, width, -1), targets)
             losses[step, :nodes, :width] = loss
-            gradient = gradient.mul_(shares[step, :nodes, :width]).view(outputs.shape)
+            gradient = gradient.mul_(shares[step, :nodes, :width]).reshape(outputs.shape)
             while len(backwards) > self._lowest:
                 gradient = backwards.pop()(gradient, len(backwards) > self._lowest)
         summed: Array = as_array(losses)[..., 0].sum((0, 2), np.float64, where=real)
@@ -147,7 +157,8 @@ class Batched:
         xs, ys = zip(*(setup.test_chunk(*chunk) for chunk in chunks), strict=True)
         tensors = self._stacked([portion.job for portion, _ in chunks])
         tensors |= {name: self._own_copy(name, tensors[name]) for name in self._filters & tensors.keys()}
-        outputs, _ = self._forward(_stack(xs), Stack(tensors | self._frozen_for(count)))
+        outputs, _ = self._forward(_stack(xs), Stack(count, tensors | self._frozen_for(count)))
+        outputs = outputs.reshape(count, len(xs[0]), *outputs.shape[2:])
         targets = self._placed(_stack(ys))
         if setup.scorer.own:
             return list(map(setup.scorer.tally, outputs, targets))
@@ -165,8 +176,8 @@ class Batched:
 
     def _stacked(self, jobs: Sequence[TrainJob] | Sequence[ScoreJob]) -> dict[str, Tensor]:
         """The jobs' shared and local tensors, only to be read."""
-        local: list[Mapping[str, Array]] = [self.sharing.local_tensors(job.state) for job in jobs]
-        stacked = {name: self._repeated([own[name] for own in local]) for name in self.sharing.local}
+        own = self.sharing.local_tensors
+        stacked = {name: self._repeated([own(job.state)[name] for job in jobs]) for name in self.sharing.local}
         return stacked | self._unpacked([job.weights for job in jobs])
 
     def _unpacked(self, weights: Sequence[Weights]) -> dict[str, Tensor]:
@@ -174,16 +185,17 @@ class Batched:
             return {}
         matrix = self._repeated([part for (part,) in weights])
         places = self.sharing.layout.places
-        return {name: matrix[:, at.start : at.stop].unflatten(1, at.shape) for name, at in places.items()}
+        return {name: matrix[:, at.start : at.stop].view(-1, *at.shape) for name, at in places.items()}
 
     def _repeated(self, arrays: Sequence[Array]) -> Tensor:
         """The arrays stacked, which takes no memory where they are all one."""
         if all(array is arrays[0] for array in arrays):
             return self._placed(arrays[0]).expand(len(arrays), *arrays[0].shape)
-        return self._placed(np.stack(arrays))
+        return self._placed(_stack(arrays))
 
     def _own_copy(self, name: str, stacked: Tensor) -> Tensor:
-        axis = 2 if name in self._filters else -1  # Filters are stored channels-last.
+        # Filters are stored channels-last, and large matrices with a line for each input: kernels take those as is.
+        axis = 2 if name in self._filters else 1 if stacked[0].numel() > 100_000 else -1
         return stacked.movedim(axis, -1).clone(memory_format=torch.contiguous_format).movedim(-1, axis)
 
     def _frozen_for(self, count: int) -> dict[str, Tensor]:
@@ -193,7 +205,7 @@ class Batched:
 
 
 def _stack(arrays: Sequence[Array]) -> Array:
-    return arrays[0][None] if len(arrays) == 1 else np.stack(arrays)
+    return arrays[0][None] if len(arrays) == 1 else np.array(arrays)
 
 
 def _check_run(setup: Setup) -> None:

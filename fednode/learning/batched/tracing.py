@@ -81,7 +81,12 @@ def _surroundings(module: nn.Module) -> list[Any]:
         for name, value in vars(layer).items()
         if not name.startswith("_tensor_constant")
     ]
-    return [attributes, random.getstate(), np.random.get_state(legacy=True)[2], torch.get_rng_state().tolist()]
+    return [
+        attributes,
+        random.getstate(),
+        np.random.get_state(legacy=False)["state"]["pos"],
+        torch.get_rng_state().tolist(),
+    ]
 
 
 class _Tracer(fx.Tracer):
