@@ -127,15 +127,16 @@ def coordinate(
     *,
     broker: str | Sequence[str] | Access | None = None,
     credentials: File | None = None,
+    labels: Any = None,
     out: File | None = None,
     resume: bool = False,
     progress: bool = True,
     **settings: Any,
 ) -> Result:
-    """Coordinates devices that join."""
+    """Coordinates devices that join. In vertical mode, `labels` is its file or DataFrame of ids and labels."""
     access = _access(broker, credentials)
     access.require("coordinator")
-    request = _request(config, settings, out, resume, access)
+    request = _holding(_request(config, settings, out, resume, access), labels)
     return _launch(lambda request: start.coordinate(request, access.broker), request, progress)
 
 
@@ -154,10 +155,9 @@ def join(
     """Takes part as a device. `data` is its own file or examples, or else the `data` section as a dict."""
     access = _access(broker, credentials)
     nodes = access.choose_nodes(node)
-    request = _request(config, settings | ({"data": data} if isinstance(data, Mapping) else {}), out, resume, access)
-    if not isinstance(data, Mapping | None):
-        own = Path(data) if isinstance(data, str | PathLike) else data
-        request = replace(request, supplied=replace(request.supplied, device_data=own))
+    section = isinstance(data, Mapping)
+    request = _request(config, settings | ({"data": data} if section else {}), out, resume, access)
+    request = request if section else _holding(request, data)
     return _launch(lambda request: start.join(request, access.broker, nodes), request, progress)
 
 
@@ -187,6 +187,11 @@ def _request(
     layers, supplied = split_settings(config if isinstance(config, Mapping) else {}, settings)
     layers = access.layers(source, layers) if access else layers
     return Request(source, layers, Path(out) if out else None, resume, supplied)
+
+
+def _holding(request: Request, data: Any) -> Request:
+    own = Path(data) if isinstance(data, str | PathLike) else data
+    return replace(request, supplied=replace(request.supplied, device_data=own))
 
 
 def _launch(begin: Callable[[Request], Ending], request: Request, progress: bool) -> Result:

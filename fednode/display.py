@@ -27,7 +27,7 @@ class Display(Watcher):
     def __init__(self) -> None:
         self._lock = RLock()
         self._bar: Progress | None = None
-        self._rounds, self._horizontal = 0, True
+        self._rounds, self._coordinated = 0, True
         self._drops: defaultdict[tuple[int, str, str], dict[str, None]] = defaultdict(dict)
         self._lines = 0
         self._said_waiting: tuple[str, float] = ("", 0)
@@ -42,7 +42,7 @@ class Display(Watcher):
 
     def on_plan(self, config: Config, lines: Mapping[str, str], first_round: int) -> None:
         self.__exit__()
-        self._rounds, self._horizontal = config.rounds, config.mode == "horizontal"
+        self._rounds, self._coordinated = config.rounds, config.coordinated
         self._say("\n".join(f"{key:<10}  {line}" for key, line in lines.items()))
         if sys.stderr.isatty():
             from rich import progress
@@ -64,7 +64,7 @@ class Display(Watcher):
     def on_record(self, record: Record) -> None:
         match record:
             case NodeTrained():
-                if self._horizontal and record.by != COORDINATOR:
+                if self._coordinated and record.by != COORDINATOR:
                     self._say(
                         f"round {record.round}  node {record.node} trained on {record.examples:,} examples in "
                         f"{time_text(record.seconds)}  {scores_text(record.metrics)}"
@@ -72,7 +72,7 @@ class Display(Watcher):
                     self._advance(record.round)
             case Dropped():
                 self._drops[record.round, record.reason, record.detail][record.node] = None
-                if self._horizontal and record.by != COORDINATOR:
+                if self._coordinated and record.by != COORDINATOR:
                     self._say_drops()
             case Retried():
                 self._say_drops()

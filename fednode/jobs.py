@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from fednode.schemas.dataset import DataDescription
 from fednode.wire.layout import Array, Layout, Weights
 
 State = Mapping[str, Any]
@@ -64,7 +65,15 @@ class Failure:
     error: str
 
 
-class Engine(Protocol):
+class Described(Protocol):
+    def describe(self) -> Mapping[str, str]:
+        """Short lines for the plan that a run prints, under `data`, `model`, `train` and `engine`."""
+
+    def examples(self, node: str) -> int | None:
+        """How many training examples the node has, if that is known before it trains."""
+
+
+class Engine(Described, Protocol):
     """Trains and scores the nodes that one process hosts. One thread calls it at a time."""
 
     layout: Layout
@@ -72,13 +81,7 @@ class Engine(Protocol):
     scoring: Literal["central", "nodes", "none"]
     """In horizontal mode, who can score the model. A peer always scores its own."""
 
-    def describe(self) -> Mapping[str, str]:
-        """Short lines for the plan that a run prints, under `data`, `model`, `train` and `engine`."""
-
     def initial_weights(self) -> Weights: ...
-
-    def examples(self, node: str) -> int | None:
-        """How many training examples the node has, if that is known before it trains."""
 
     def workload(self, node: str) -> int | None:
         """How many examples one of the node's jobs passes through the model, if that is known before it trains."""
@@ -92,3 +95,45 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Ends any workers."""
+
+
+class Half(Described, Protocol):
+    """One party's part of a split network, with its rows."""
+
+    description: DataDescription
+    steps: int
+    """Batches in a round."""
+
+    def begin(self, state: State, round_: int) -> None:
+        """Starts a round from this state, or from the initial weights if it is empty."""
+
+    def state(self) -> State: ...
+
+    def export(self, state: State) -> dict[str, Array]: ...
+
+
+class Bottom(Half, Protocol):
+    def hashed_ids(self) -> str: ...
+
+    def align(self, ids: str, training: int) -> None: ...
+
+    def advance(self, gradient: Array | None, step: int, *, scored: bool) -> Array:
+        """Applies the last batch's gradient, and embeds this one. After the last come the test rows, if `scored`."""
+
+
+class Top(Half, Protocol):
+    training: int
+    tested: int
+
+    def align(self, theirs: Mapping[str, str]) -> Array:
+        """Returns its own rows that every node holds too."""
+
+    def take(self, rows: Array) -> str:
+        """Splits those rows, and returns their hashed ids in the order of use."""
+
+    def rows_in(self, step: int) -> int: ...
+
+    def step(self, step: int, embeddings: Mapping[str, Array]) -> tuple[float, dict[str, Array]]:
+        """Returns the loss, and each node's gradient. A node that is missing is masked with zeros."""
+
+    def score(self, embeddings: Mapping[str, Array]) -> Score: ...

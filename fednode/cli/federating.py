@@ -100,15 +100,17 @@ def simulate(
 def coordinator(
     access: "Access",
     config: RequiredSource,
+    data: Annotated[Path | None, Option(metavar="PATH", help="The ids and labels, in vertical mode.")] = None,
     overrides: Overrides = None,
     out: Out = None,
     resume: Resume = False,
 ) -> None:
     """Coordinate devices that join."""
     from fednode.launch import start
+    from fednode.supplied import Supplied
 
     access.require("coordinator")
-    request = _request(config, overrides, access, out=out, resume=resume)
+    request = _request(config, overrides, access, out=out, resume=resume, supplied=Supplied(device_data=data))
     _launch(lambda request: start.coordinate(request, access.broker), request)
 
 

@@ -45,7 +45,8 @@ def describe(config: Config, summaries: Mapping[str, DataSummary]) -> DataDescri
     labels = {who: summary.labels for who, summary in summaries.items()}
     reading = config.data.reading.model_copy(update={"label": next(iter(labels.values())).column})
     try:
-        fields = _table(config, summaries) if form == "table" else _arrays(config, summaries)
+        inputs = {who: summary.inputs for who, summary in summaries.items()}
+        fields = table_fields(config, inputs) if form == "table" else _arrays(config, summaries)
         if reading.window:
             fields["input_shape"] = (reading.window.length, *fields["input_shape"])
         fields |= agree_on_labels(config, labels, sum(summary.rows for summary in summaries.values()))
@@ -89,8 +90,8 @@ def _arrays(config: Config, summaries: Mapping[str, DataSummary]) -> dict[str, A
     }
 
 
-def _table(config: Config, summaries: Mapping[str, DataSummary]) -> dict[str, Any]:
-    tables = {who: {key_of(c.name): c for c in summary.inputs.columns} for who, summary in summaries.items()}
+def table_fields(config: Config, summaries: Mapping[str, InputSummary]) -> dict[str, Any]:
+    tables = {who: {key_of(c.name): c for c in summary.columns} for who, summary in summaries.items()}
     first, wanted = next(iter(tables.items()))
     for who, table in tables.items():
         for lacks, has, theirs, others in ((who, first, table, wanted), (first, who, wanted, table)):
@@ -99,7 +100,7 @@ def _table(config: Config, summaries: Mapping[str, DataSummary]) -> dict[str, An
                     f"{lacks} has no column {listed(absent)}, which {has} has; "
                     "add or rename it there, or leave it out everywhere with data.ignore"
                 )
-    ignored = {key_of(name) for summary in summaries.values() for name in summary.inputs.ignored}
+    ignored = {key_of(name) for summary in summaries.values() for name in summary.ignored}
     for key, known in (("ignore", ignored), ("categorical", set(wanted)), ("numeric", set(wanted))):
         for name in getattr(config.data, key):
             if key_of(name) not in known:

@@ -114,7 +114,7 @@ def from_sheet(sheet: Sheet, request: Request) -> Raw:
     if site and reading.window:
         text = sheet.words(site, NO_VALUE)
         sheet = sheet.take(np.argsort(text.positions_in(text.distinct()), kind="stable"))
-    label = _label_header(sheet, reading) if request.labelled else None
+    label = label_header(sheet, reading) if request.labelled else None
     if label and label in (site, *_headers(sheet, reading.ignore)):
         raise UsageError(f"{label!r} is the label column, so it cannot also be ignored or name the site")
     other = {label, site, *_headers(sheet, (*reading.ignore, reading.label or ""))}
@@ -171,7 +171,7 @@ def _agreed_headers(sheet: Sheet, description: DataDescription) -> tuple[str, ..
     return _headers(sheet, names)
 
 
-def _label_header(sheet: Sheet, reading: Reading) -> str:
+def label_header(sheet: Sheet, reading: Reading) -> str:
     found = _headers(sheet, (reading.label,) if reading.label else LABEL_NAMES)
     if found[-1:] == (sheet.find("y"),) and not reading.label and (len(found) > 1 or sheet.find("x")):
         found = found[:-1]  # Then it is a coordinate.

@@ -20,7 +20,7 @@ def find_federation(broker: Broker, watcher: Watcher) -> str:
                 for node, sighting in seen.items()
                 if sighting.status and sighting.status.state == "online" and sighting.status.role != "client"
             ]
-            for name, seen in Survey(broker, None).take().items()
+            for name, seen in Survey(broker, None, watcher.on_notice).take().items()
         }
         led = sorted(name for name, nodes in online.items() if COORDINATOR in nodes)
         if len(led) > 1:

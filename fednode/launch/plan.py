@@ -7,7 +7,7 @@ from fednode.algorithms.privacy import Mechanism
 from fednode.algorithms.sampling import cohort_size
 from fednode.algorithms.topology import graph_of
 from fednode.errors import UsageError
-from fednode.jobs import Engine
+from fednode.jobs import Described
 from fednode.schemas.config import Config
 from fednode.schemas.sharing import flatten
 
@@ -23,13 +23,10 @@ def check_graph(config: Config) -> None:
             )
 
 
-def describe(config: Config, engine: Engine, *, simulated: bool, leading: bool) -> dict[str, str]:
+def describe(config: Config, engine: Described, *, simulated: bool, leading: bool) -> dict[str, str]:
     nodes = "any nodes that join" if config.nodes == "open" else f"{len(config.node_ids):,} nodes"
-    lines = {
-        "federation": (
-            f"{config.name}: {config.mode}, {Path(config.algorithm.kind).name}, {nodes}, {config.rounds:,} rounds"
-        )
-    }
+    method = "split learning" if config.mode == "vertical" else Path(config.algorithm.kind).name
+    lines = {"federation": (f"{config.name}: {config.mode}, {method}, {nodes}, {config.rounds:,} rounds")}
     if config.mode == "decentralized" and not config.baseline:
         lines["topology"] = _topology(config, engine)
     elif config.round.fraction < 1 and config.node_ids:
@@ -58,7 +55,7 @@ def describe(config: Config, engine: Engine, *, simulated: bool, leading: bool) 
     return lines
 
 
-def _topology(config: Config, engine: Engine) -> str:
+def _topology(config: Config, engine: Described) -> str:
     graph = graph_of(config)
     if config.algorithm.kind == "allreduce":
         return "a ring of whoever is there"

@@ -46,14 +46,18 @@ class Request:
             return read_layer(self.source)
         # The example's settings suit its own data only.
         own = self.supplied.data is not None or any(
-            layer.get("learner") or "source" in (layer.get("data") or ()) for layer in self.overrides
+            layer.get("learner") or layer.get("mode") == "vertical" or "source" in (layer.get("data") or ())
+            for layer in self.overrides
         )
         return read_layer(DEFAULT_EXAMPLE) if example and not own else {}
 
 
 def settle(config: Config, supplied: Supplied, *, simulated: bool = False) -> Config:
     """Fills in the nodes where the data decides them, and refuses what cannot work."""
-    if not config.learner:
+    if config.mode == "vertical":
+        named = config.vertical.columns and "nodes" not in config.model_fields_set
+        config = config.model_copy(update={"nodes": tuple(config.vertical.columns)}) if named else config
+    elif not config.learner:
         from fednode.data.load import roster_of
 
         if (roster := roster_of(config, supplied)) is not None:
@@ -65,5 +69,6 @@ def settle(config: Config, supplied: Supplied, *, simulated: bool = False) -> Co
                 )
             config = config.model_copy(update={"nodes": roster})
     check_combination(config, simulated=simulated)
-    build_algorithm(config, supplied.algorithm)
+    if config.mode != "vertical":
+        build_algorithm(config, supplied.algorithm)
     return config

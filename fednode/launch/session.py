@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Literal
 
-from fednode.jobs import Engine
+from fednode.jobs import Described
 from fednode.launch.plan import describe
 from fednode.launch.request import Request
 from fednode.learning.workshop import LocalWorkshop
@@ -49,7 +49,7 @@ class Session(ExitStack):
         settings = nest(shared_settings(config))
         return Overview(time=time.time(), by="", round=0, settings=settings, classes=classes, labels=workshop.labels)
 
-    def introduce(self, config: Config, workshop: LocalWorkshop, engine: Engine, where: str) -> Overview:
+    def introduce(self, config: Config, workshop: LocalWorkshop, engine: Described, where: str) -> Overview:
         """Records and shows what the run is about to do."""
         recorder, request, overview = self.recorder, self._request, self.overview(config, workshop)
         recorder.record(overview)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from fednode.errors import RunError, UsageError, name_some
-from fednode.jobs import Engine
+from fednode.jobs import Described
 from fednode.launch.baselines import as_played
 from fednode.launch.plan import check_graph
 from fednode.launch.request import Request, settle
@@ -76,7 +76,7 @@ def run(request: Request, broker: Broker | None = None, processes: int | None = 
         cast, overview = session.cast(config), session.overview(config, workshop)
         crew = session.enter_context(closing(Crew(broker, cast, workshop, recorder, overview, processes)))
         session.introduce(config, workshop, engine, where)  # After the fork, as it may start threads.
-        station = Station(broker, cast, [COORDINATOR] if config.mode == "horizontal" else [], workshop, recorder)
+        station = Station(broker, cast, [COORDINATOR] if config.coordinated else [], workshop, recorder)
         station.overview = overview
         crew.report_to(station)
         if guard:
@@ -93,7 +93,9 @@ def run(request: Request, broker: Broker | None = None, processes: int | None = 
 def coordinate(request: Request, broker: Broker) -> Ending:
     config, path = request.resolve("-coordinator")
     config = settle(config, request.supplied)
-    if config.mode != "horizontal":
+    if config.mode != "vertical" and request.supplied.device_data is not None:
+        raise UsageError("--data gives the coordinator its labels in vertical mode; for a test set, use data.test")
+    if not config.coordinated:
         raise UsageError("a decentralized federation has no coordinator; start each peer with: fednode join CONFIG")
     with Session(request) as session:
         session.open(path, config, "mqtt", COORDINATOR, [COORDINATOR])
@@ -133,7 +135,7 @@ def _attend(session: Session, broker: Broker, cast: Cast, nodes: Sequence[str], 
 
     shown: list[Config] = []
 
-    def on_engine(config: Config, engine: Engine) -> None:
+    def on_ready(config: Config, engine: Described) -> None:
         if config not in shown:
             shown.append(config)
             session.recorder.folder.write_config(config)
@@ -141,7 +143,7 @@ def _attend(session: Session, broker: Broker, cast: Cast, nodes: Sequence[str], 
             station.overview = session.introduce(config, workshop, engine, f"{broker}, as {who}")
 
     station = Station(broker, cast, nodes, session.enter_context(closing(workshop)), session.recorder)
-    station.on_engine = on_engine
+    station.on_ready = on_ready
     station.run()
     outcomes = {node: station.outcomes[node] for node in nodes if node in station.outcomes}
     return session.recorder.close(outcomes, station.failure, interrupted=station.interrupted)
@@ -160,8 +162,12 @@ def _whole_federation(request: Request, suffix: str = "", *, simulated: bool = F
     return config, path
 
 
-def _first_engine(config: Config, workshop: LocalWorkshop) -> Engine:
+def _first_engine(config: Config, workshop: LocalWorkshop) -> Described:
     """Loads the data and the model, so that mistakes in them show before anything is started."""
+    if config.mode == "vertical":
+        for node in config.node_ids:
+            workshop.bottom(config, node)
+        return workshop.top(config)
     engine = workshop.engine(config, None if config.mode == "horizontal" else config.node_ids[0], None)
     if config.mode == "decentralized" and (empty := [node for node in config.node_ids if engine.examples(node) == 0]):
         raise UsageError(f"peer {name_some(empty)} has no examples, and every peer must train; change the partition")
@@ -169,4 +175,4 @@ def _first_engine(config: Config, workshop: LocalWorkshop) -> Engine:
 
 
 def _leaders(config: Config) -> Sequence[str]:
-    return [COORDINATOR] if config.mode == "horizontal" else config.node_ids
+    return [COORDINATOR] if config.coordinated else config.node_ids

@@ -15,6 +15,7 @@ from fednode.errors import UsageError
 from fednode.jobs import Score
 from fednode.learning.inference import module_outputs, score_module
 from fednode.learning.models import build_module
+from fednode.learning.split import SplitNetwork
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
 from fednode.supplied import Supplied
@@ -30,6 +31,9 @@ class Run(Protocol):
     @property
     def description(self) -> DataDescription: ...
 
+    @property
+    def parts(self) -> list[DataDescription]: ...
+
     def model_file(self, node: str | None = None, *, best: bool = False) -> Path: ...
 
 
@@ -42,9 +46,14 @@ class Predictions:
 
 
 def trained_module(run: Run, node: str | None = None, *, best: bool = False) -> nn.Module:
-    module, file = build_module(run.config, run.supplied, run.description), run.model_file(node, best=best)
+    config, file = run.config, run.model_file(node, best=best)
+    if run.parts:
+        module: nn.Module = SplitNetwork(config, run.description, [part.input_shape[0] for part in run.parts])
+        files = [file, *map(run.model_file, config.node_ids)]
+    else:
+        module, files = build_module(config, run.supplied, run.description), [file]
     try:
-        module.load_state_dict(load_file(file))
+        module.load_state_dict({name: tensor for each in files for name, tensor in load_file(each).items()})
     except (SafetensorError, RuntimeError) as error:
         raise UsageError(f"{file} does not load into the run's model: {' '.join(str(error).split()):.400}") from None
     return module.eval()

@@ -1,14 +1,17 @@
 """Loads a process's data and code once, and builds the engines of the nodes that it hosts."""
 
+import os
+import secrets
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fednode.algorithms.base import Algorithm
 from fednode.algorithms.catalog import build_algorithm
 from fednode.data.examples import FederatedData
 from fednode.errors import UsageError
-from fednode.jobs import Engine
+from fednode.jobs import Bottom, Engine, Top
 from fednode.learning.learner import LearnerEngine
 from fednode.learning.relabel import label_counts, pooled, with_flipped_labels
 from fednode.roles.faults import fault_plan
@@ -20,6 +23,10 @@ from fednode.schemas.sharing import adopt_plan
 from fednode.supplied import Supplied
 from fednode.usercode import load_function
 
+if TYPE_CHECKING:
+    from fednode.learning.split import Parties
+
+ID_KEY_VARIABLE = "FEDNODE_ID_KEY"
 RECENT_DATA_SETS = 3
 _recent_data: dict[str, FederatedData] = {}
 """What a process that runs one simulation after another has loaded."""
@@ -34,6 +41,16 @@ def check_device_data(config: Config, supplied: Supplied) -> None:
         raise UsageError(
             f"--data would be ignored, as this federation trains on {source}. Remove it, or use data.source: nodes"
         )
+
+
+def id_key_from_environment() -> bytes:
+    if len(key := os.environ.get(ID_KEY_VARIABLE, "")) < 16:
+        raise UsageError(
+            "vertical mode hashes ids with a secret key. "
+            f"Set {ID_KEY_VARIABLE} to the same 16 or more random characters "
+            "on the coordinator and on each device"
+        )
+    return key.encode()
 
 
 class LocalWorkshop:
@@ -53,12 +70,14 @@ class LocalWorkshop:
         self._engines: dict[str | None, Engine] = {}
         self._shared_machine = shared_machine
         self._algorithm: Algorithm | None = None
+        self._parties: Parties | None = None
+        self._id_key = secrets.token_bytes(32) if hosted is None else b""
         self.description: DataDescription | None = None
         self.labels: dict[str, list[int]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned worker loads for itself."""
-        return LocalWorkshop, (self._local, self._supplied, self._hosted)
+        return LocalWorkshop, (self._local, self._supplied, self._hosted), {"_id_key": self._id_key}
 
     def adopt(self, settings: Mapping[str, Any]) -> Config:
         if self._hosted is None:
@@ -66,7 +85,8 @@ class LocalWorkshop:
         if self._adopted is None or self._adopted[0] != settings:
             config = adopt_plan(settings, self._local)
             check_combination(config, simulated=False)
-            self.algorithm(config)
+            if config.mode != "vertical":
+                self.algorithm(config)
             check_device_data(config, self._supplied)
             self._adopted = (settings, config)
         return self._adopted[1]
@@ -96,6 +116,19 @@ class LocalWorkshop:
             self._engines[owner] = self._learner(config, node) if config.learner else self._torch_engine(config, agreed)
         return self._engines[owner]
 
+    def top(self, config: Config) -> Top:
+        return self._split_network(config).top
+
+    def bottom(self, config: Config, node: str) -> Bottom:
+        return self._split_network(config).bottom(node)
+
+    def _split_network(self, config: Config) -> "Parties":
+        from fednode.learning.split import Parties
+
+        if self._parties is None or self._parties.config != config:
+            self._parties = Parties(config, self._supplied, self._id_key or id_key_from_environment())
+        return self._parties
+
     def close(self) -> None:
         while self._engines:
             self._engines.popitem()[1].close()
@@ -107,6 +140,10 @@ class LocalWorkshop:
         return LearnerEngine(load_function("learner", config.learner), node, config.seed, Path(config.learner).name)
 
     def _torch_engine(self, config: Config, agreed: DataDescription | None) -> Engine:
+        if not find_spec("torch"):
+            raise UsageError(
+                "this federation trains a torch model, and torch is not installed here; install fednode in full"
+            )
         # The data comes first, so that a mistake in it shows before torch's slow import.
         data = self._load(self._local if config.baseline else config, agreed)
         self.description, self.labels = data.description, label_counts(data)

@@ -48,7 +48,7 @@ class PipeDesk:
 
     def __init__(self, shift: Shift, pipe: "Connection[Any, Any]") -> None:
         self.path, self.journal, self._pipe = shift.path, Journal(shift.path / EVENTS), pipe
-        self._of_peers = shift.cast.config.mode != "horizontal"
+        self._of_peers = not shift.cast.config.coordinated
 
     def record(self, record: Record) -> None:
         if not isinstance(record, Waiting):
@@ -86,7 +86,7 @@ def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequenc
         shift = cloudpickle.loads(shift)
     assert isinstance(shift, Shift)
     desk = PipeDesk(shift, pipe)
-    quiet = shift.cast.config.mode == "horizontal" or shift.nodes[0] != shift.cast.config.node_ids[0]
+    quiet = shift.cast.config.coordinated or shift.nodes[0] != shift.cast.config.node_ids[0]
     station = Station(shift.broker, shift.cast, shift.nodes, shift.workshop, desk, quiet=quiet)
     station.overview = shift.overview
     Thread(target=obey_parent, daemon=True).start()
@@ -106,7 +106,7 @@ class Crew:
         self, broker: Broker, cast: Cast, workshop: Workshop, recorder: Recorder, overview: Overview, processes: int
     ) -> None:
         """Starts the workers. Forking shares the data and the imports, and is safe as no connection is open yet."""
-        self._recorder, self._horizontal = recorder, cast.config.mode == "horizontal"
+        self._recorder, self._coordinated = recorder, cast.config.coordinated
         fork = sys.platform == "linux" and cast.config.device == "cpu"
         context: Any = multiprocessing.get_context("fork" if fork else "spawn")
         self._workers: dict[Connection[Any, Any], tuple[BaseProcess, Sequence[str]]] = {}
@@ -163,7 +163,7 @@ class Crew:
         if lost and not over:
             process.join(1)
             error = RunError(f"the process of node {name_some(lost)} died with status {process.exitcode}")
-            some_finished = not self._horizontal and any(done.status == "finished" for done in self.outcomes.values())
+            some_finished = not self._coordinated and any(done.status == "finished" for done in self.outcomes.values())
             if not (self._workers and self._recorder.begun) and not some_finished:
                 station.fail(error)
             for node in lost:

@@ -12,7 +12,7 @@ from typing import Any, Protocol, TypeVar
 
 from fednode.errors import FednodeError
 from fednode.flow import Pending, Timer
-from fednode.jobs import Engine, Failure, Score, ScoreJob, Trained, TrainJob
+from fednode.jobs import Described, Engine, Failure, Score, ScoreJob, Trained, TrainJob
 from fednode.mqtt.address import Broker
 from fednode.mqtt.connection import Connection
 from fednode.mqtt.reports import Reports
@@ -88,10 +88,13 @@ class MqttHost:
     def _configure_connection(self, config: Config) -> None:
         self.connection.configure(config.round.keepalive, expiry=config.round.deadline + 60)
 
-    def coder(self, config: Config, engine: Engine, parts: Sequence[Part]) -> Coder:
-        self._inline = engine.layout.nbytes <= INLINE_BYTES
-        self._station.on_engine(config, engine)
-        return Coder(config.codec, parts)
+    def introduce(self, config: Config, subject: Described) -> None:
+        self._station.on_ready(config, subject)
+
+    def coder(self, config: Config, parts: Sequence[Part]) -> Coder:
+        coder = Coder(config.codec, parts)
+        self._inline = coder.raw_size <= INLINE_BYTES
+        return coder
 
     def compute(self, work: Callable[[], T]) -> Pending[T]:
         if not self._inline:
@@ -146,7 +149,7 @@ class Station:
         self.loop.set_exception_handler(self._on_exception)
         self.trainer, self.computer = Worker("training", self.loop), Worker("coding", self.loop)
         self.disk, self.dialler = Worker("disk", self.loop), Worker("connecting", self.loop)
-        self.on_engine: Callable[[Config, Engine], None] = lambda _config, _engine: None
+        self.on_ready: Callable[[Config, Described], None] = lambda _config, _subject: None
         self.on_leaving: Callable[[], None] = lambda: None
         self.overview: Overview | None = None
         self.outcomes: dict[str, Outcome] = {}

@@ -8,7 +8,7 @@ from fednode.algorithms.sampling import cohort_size, draw_cohort
 from fednode.errors import RunError
 from fednode.roles.canvass import Canvass
 from fednode.roles.coordinator import Coordinator
-from fednode.roles.synchronous import list_reasons
+from fednode.roles.hub import list_reasons
 from fednode.schemas.messages import Update
 from fednode.schemas.records import Chosen, Dropped
 

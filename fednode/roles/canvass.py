@@ -1,8 +1,8 @@
 """One task, put to several clients. Each ends in an answer or in a reason for having none."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal
 
 from fednode.roles.enrolment import Enrolment
@@ -11,7 +11,7 @@ from fednode.schemas.messages import Decline, Receipt, Task, Update
 from fednode.schemas.records import Dropped, DropReason
 from fednode.wire.editions import Published
 from fednode.wire.layout import Weights
-from fednode.wire.letters import Letter, Refusal, Sent
+from fednode.wire.letters import Blob, Letter, Refusal, Sent
 
 WAITING_BUDGET_BYTES = 32 * 1024 * 1024
 """Answers that come before their turn wait in memory up to this size, and on disk past it."""
@@ -23,9 +23,12 @@ class Question:
     round: int
     action: Literal["train", "score", "keep"]
     attempt: int
-    published: Published
-    base: Weights
+    published: Published | None = None
+    base: Weights = ()
     """The model that `published` tracks. Updates are decoded against it, so that a lossy codec costs it nothing."""
+    step: int | None = None
+    gradients: Mapping[str, Blob] = field(default_factory=dict)
+    """In vertical mode, each node's own blob in place of the model."""
 
 
 class Canvass:
@@ -52,23 +55,32 @@ class Canvass:
         self._deadline = role.clock.after(role.limits.deadline if nodes else 0, lambda: self._drop_all("deadline"))
 
     async def ask(self, nodes: Sequence[str]) -> None:
-        clients, question = self._clients, self.question
+        clients, question, published = self._clients, self.question, self.question.published
         groups: defaultdict[tuple[str | None, str | None], list[str]] = defaultdict(list)
         for node in nodes:
             if node in clients.ready:
-                groups[clients.held.get(node), clients.counted.get(node)].append(node)
+                groups[clients.held.get(node) if published else node, clients.counted.get(node)].append(node)
                 self._asked_of[node] = clients.roster.online[node].instance
         bases = dict.fromkeys(held for held, _ in groups)
-        blobs = await self._role.host.compute(lambda: {held: question.published.blob_for(held) for held in bases})
+        blobs = (
+            await self._role.host.compute(lambda: {held: published.blob_for(held) for held in bases})
+            if published
+            else {}
+        )
         ticket = f"{clients.plan}.{next(self._serials)}"
         for (held, counted), group in groups.items():
-            edition, blob = blobs[held]
+            edition, blob = blobs[held] if published else (None, question.gradients.get(group[0]))
             task = Task(
-                ticket=ticket, action=question.action, attempt=question.attempt, edition=edition, counted=counted
+                ticket=ticket,
+                action=question.action,
+                attempt=question.attempt,
+                edition=edition,
+                step=question.step,
+                counted=counted,
             )
             group = [node for node in group if node in self.awaited]
             sent = self._role.post.send(
-                Letter(self._role.node, question.run, question.round, task, blob), group, shared=True
+                Letter(self._role.node, question.run, question.round, task, blob), group, shared=published is not None
             )
             for node in group:
                 if node in self._sent:
@@ -93,7 +105,7 @@ class Canvass:
             self.awaited[node] = ""
             self._role.spawn(self.ask([node]))
             return
-        if question.published.reusable:
+        if question.published and question.published.reusable:
             self._clients.held[node] = question.published.name
         if isinstance(body, Decline):
             self.drop(node, "invalid" if body.reason == "unknown_base" else body.reason, body.detail)

@@ -7,10 +7,11 @@ from typing import ClassVar
 from fednode.algorithms.topology import Graph, graph_of
 from fednode.roles.averaging import AveragingPeer
 from fednode.roles.buffered import BufferedCoordinator
-from fednode.roles.client import Client
 from fednode.roles.coordinator import Coordinator
+from fednode.roles.device import Device, trade_of
 from fednode.roles.faults import FaultPlan, fault_plan
 from fednode.roles.host import Checkpoint, Host
+from fednode.roles.label_holder import LabelHolder
 from fednode.roles.peer import Peer
 from fednode.roles.pushing import PushingPeer
 from fednode.roles.ring import RingPeer
@@ -55,20 +56,24 @@ class Cast:
     def status(self) -> Status:
         """What each node first announces."""
         config = self.config
-        if config.mode == "horizontal":
-            wants_model = self._joined or bool(config.model.local)
+        if config.coordinated:
+            wants_model = self._joined or config.mode == "vertical" or bool(config.model.local)
             return Status(v=1, role="client", state="online", instance=self.instance, wants_model=wants_model)
         settings = fingerprints(config)
         return Status(v=1, role="peer", state="online", instance=self.instance, settings=settings, rounds=config.rounds)
 
     def role(self, node: str, host: Host, post: Post) -> Role:
         config, restored = self.config, self._checkpoints.pop(node, None)
+        if node == COORDINATOR and config.mode == "vertical":
+            return LabelHolder(host, post, self.instance, config, self.faults, restored)
         if node == COORDINATOR:
             return self.coordinators[host.workshop.algorithm(config).exchange](
                 host, post, self.instance, config, self.faults, restored
             )
-        if config.mode == "horizontal":
-            return Client(node, host, post, self.status, config.round, restored, own_folder=self._joined)
+        if config.coordinated:
+            return (Device if self._joined else trade_of(config))(
+                node, host, post, self.status, config.round, restored, own_folder=self._joined
+            )
         return self.peers[host.workshop.algorithm(config).exchange](
             node, host, post, self.status, config, self.graph, self.faults, restored
         )

@@ -1,11 +1,9 @@
-"""The coordinator's life: enrol clients, take the model through the rounds, and hand it over."""
+"""The coordinator in horizontal mode: takes in updates, and publishes, scores and saves each round's model."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from collections.abc import Set as AbstractSet
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Literal
 
 import numpy as np
@@ -13,62 +11,29 @@ import numpy as np
 from fednode.algorithms.aggregation import Aggregate, Aggregation, PrivateAggregation
 from fednode.algorithms.base import Vector
 from fednode.algorithms.soundness import find_flaw
-from fednode.errors import RunError, UsageError, name_some
+from fednode.errors import UsageError
 from fednode.flow import Pending
 from fednode.roles.canvass import Canvass, Question
-from fednode.roles.enrolment import Enrolment
-from fednode.roles.faults import FaultPlan
-from fednode.roles.host import Checkpoint, Host
+from fednode.roles.host import Checkpoint
+from fednode.roles.hub import Hub
 from fednode.roles.keeper import Keeper
-from fednode.roles.role import Role
-from fednode.roles.scoring import Weighted, accuracy_spread, is_scored, pool
-from fednode.schemas.base import COORDINATOR
-from fednode.schemas.config import Config
+from fednode.roles.scoring import accuracy_spread, is_scored, pool
 from fednode.schemas.data import ON_NODES
-from fednode.schemas.dataset import DataSummary
 from fednode.schemas.messages import (
-    MAX_DOCUMENT_BYTES,
-    Decline,
-    PlanDocument,
-    Receipt,
-    Status,
-    Summary,
-    SummaryDocument,
     Update,
 )
-from fednode.schemas.records import Began, NodeTrained, RoundEnded
-from fednode.schemas.sharing import nest, shared_settings
+from fednode.schemas.records import NodeTrained, RoundEnded
 from fednode.wire.editions import Published
 from fednode.wire.layout import Weights
-from fednode.wire.letters import Letter, Post, Refusal, load
+from fednode.wire.letters import Letter, Refusal
 
 
-class Coordinator(Role):
-    def __init__(
-        self, host: Host, post: Post, instance: str, config: Config, faults: FaultPlan, restored: Checkpoint | None
-    ) -> None:
-        self._run: str = restored.tree["run"] if restored else instance
-        status = Status(v=1, role="coordinator", state="online", instance=instance, run=self._run, rounds=config.rounds)
-        super().__init__(COORDINATOR, host, post, status, config.round)
-        self.config, self.faults = config, faults
-        self._keeper = keeper = Keeper(self, config, restored)
-        self.round = keeper.completed
-        self.clients = Enrolment(self, config, self._run, self._on_gone)
-        self.clients.counted = dict(keeper.restored.get("counted", {}))
-        self.vanished: set[str] = set()
-        """Nodes in an injected dropout. They count as online for the next draw."""
-        self._summaries: dict[str, DataSummary] = {}
-        self.canvasses: dict[str, Canvass] = {}
-        """What each client was last asked."""
-        self._serials = count()
-
-    def follows(self) -> None:
-        return None
-
+class Coordinator(Hub):
     async def run(self) -> None:
-        keeper = self._keeper
+        self._keeper = keeper = Keeper(
+            self, self.config, Checkpoint(self.round, self.restored) if self.restored else None
+        )
         await self._set_up()
-        self.host.report(Began(by=self.node, round=self.round))
         self._traffic = replace(self.post.traffic)
         while self._has_rounds_left():
             self.round += 1
@@ -80,35 +45,25 @@ class Coordinator(Role):
         if self.round < self.config.rounds:
             self.notice(f"Stopping after round {self.round}: {keeper.best.reason_to_stop()}")
         await keeper.hand_over()
-        online = self.clients.roster.online
-        if takers := [node for node in self.clients.ready if online[node].wants_model]:
+        if takers := self.takers():
             if not self.recipe.coder.exact:
                 self._published = await self.host.compute(lambda: Published(self.recipe.coder, self._with_extra()))
-            await self._gather(self.question("keep"), takers)
-        # Staying a moment lets this status be sent again, should the broker restart before all have seen it.
-        self.announce(state="finished", completed=True, rounds=self.round)
-        self.host.after(self.limits.grace + 1, self._stop_lingering)
-        self._lingering = True
-        await self.until(lambda: not online or not self._lingering)
-
-    def _stop_lingering(self) -> None:
-        self._lingering = False
-        self.wake()
+            await self.gather(self.question("keep"), takers)
+        await self.linger()
 
     def _has_rounds_left(self) -> bool:
         return self.round < self.config.rounds and not self._keeper.best.reason_to_stop()
 
     async def _set_up(self) -> None:
-        config, keeper, clients, workshop = self.config, self._keeper, self.clients, self.host.workshop
-        settings = nest(shared_settings(config))
-        wanted = self.limits.wait_for or len(config.node_ids)
+        config, keeper = self.config, self._keeper
         if config.data.source == ON_NODES and keeper.agreed is None:
-            clients.offer(f"{clients.plan}0", PlanDocument(v=1, settings=settings))
-            await self.wait_for("to describe their data", wanted, lambda: self._summaries.keys())
-            summaries = dict(self._summaries)
-            keeper.agreed = await self.host.learn(lambda: workshop.agree(config, summaries))
+            documents = await self.collect_summaries(
+                "to describe their data", self.limits.wait_for or len(config.node_ids)
+            )
+            summaries = {node: told.summaries[node] for node, told in documents.items() if node in told.summaries}
+            keeper.agreed = await self.host.learn(lambda: self.host.workshop.agree(config, summaries))
         self.recipe = recipe = await keeper.open(None)
-        engine, space = recipe.engine, recipe.space
+        engine, space, self.largest_update = recipe.engine, recipe.space, recipe.coder.largest_blob
         # Nodes cannot score in private, nor while they are busy with an earlier model.
         on_nodes_only = engine.scoring == "nodes" and (recipe.privacy or recipe.algorithm.exchange == "buffered")
         if on_nodes_only and config.evaluate.every:
@@ -124,36 +79,14 @@ class Coordinator(Role):
         self._published = await self.host.compute(lambda: Published(recipe.coder, published))
         self._closed: Pending[None] = self.host.compute(lambda: None) if keeper.restored else self._save()
         await self._closed  # Clients remember the run's id, so it must outlive this process.
-        clients.offer(
-            clients.plan, PlanDocument(v=1, settings=settings, description=keeper.agreed, layout=engine.layout.spec)
-        )
-        if keeper.completed == 0:
-            await self.wait_for("to join", wanted, lambda: clients.joined)
-        elif self._has_rounds_left():
-            returning = set(keeper.restored["present"] or config.node_ids).difference(keeper.restored["absent"])
-            with self.waiting("to return", lambda: clients.in_order(list(returning - clients.joined))):
-                await self.until(
-                    lambda: len(clients.joined) >= len(returning) and returning <= clients.joined, self.limits.rejoin
-                )
-
-    async def wait_for(self, purpose: str, wanted: int, present: Callable[[], AbstractSet[str]]) -> None:
-        def missing() -> list[str]:
-            here = present()
-            return [node for node in self.config.node_ids if node not in here] or ["new node"] * (wanted - len(here))
-
-        with self.waiting(purpose, missing):
-            if not await self.until(lambda: len(present()) >= wanted and not self.clock.paused, self.limits.patience):
-                raise RunError(
-                    f"after {self.limits.patience:g} s (round.patience), {len(present())} of the {wanted} nodes needed "
-                    f"are here. Missing: {name_some(missing())}. Start them, and go on with --resume"
-                )
+        await self.enrol(rounds_left=self._has_rounds_left(), description=keeper.agreed, layout=engine.layout.spec)
 
     @abstractmethod
     async def play(self) -> None:
         """Takes the model through one round, and calls `conclude`."""
 
     def question(self, action: Literal["train", "score", "keep"], attempt: int = 0) -> Question:
-        return Question(self._run, self.round, action, attempt, self._published, self._with_extra())
+        return Question(self.run_id, self.round, action, attempt, self._published, self._with_extra())
 
     def _with_extra(self) -> Weights:
         return self._keeper.weights if self._extra is None else (*self._keeper.weights, self._extra)
@@ -267,98 +200,11 @@ class Coordinator(Role):
     async def _score_on_nodes(self) -> tuple[dict[str, float], float | None]:
         if self._scoring == "none" or self.recipe.privacy or self.recipe.algorithm.exchange == "buffered":
             return {}, None
-        scores = await self._gather(self.question("score"), list(self.clients.ready))
+        scores = await self.gather(self.question("score"), list(self.clients.ready))
         if scores and not any(examples for examples, _ in scores):
             self._scoring = "none"
         return pool(scores), accuracy_spread(scores)
 
-    async def _gather(self, question: Question, nodes: Sequence[str]) -> list[Weighted]:
-        canvass = await self.ask(question, self.clients.in_order(nodes), len(nodes))
-        scores: list[Weighted] = []
-        with self.waiting(f"to {question.action} the model", lambda: list(canvass.awaited)):
-            while letters := await canvass.next_answers():
-                scores += [
-                    (body.examples, body.metrics) for letter in letters if isinstance(body := letter.body, Receipt)
-                ]
-        self.canvasses.clear()
-        return scores
-
-    async def ask(
-        self, question: Question, nodes: Sequence[str], wanted: int, on_done: Callable[[Canvass], None] | None = None
-    ) -> Canvass:
-        canvass = Canvass(self, self.clients, self._serials, question, nodes, wanted)
-        canvass.on_done = on_done
-        self.canvasses.update(dict.fromkeys(nodes, canvass))
-        await canvass.ask(nodes)
-        return canvass
-
     def _save(self) -> Pending[None]:
-        clients, listed, coder = self.clients, self.config.node_ids, self.recipe.coder
-        checkpoint = self._keeper.checkpoint(
-            extra=self._extra,
-            published=None if coder.exact else self._published.weights,
-            counted=clients.counted,
-            present=[] if listed else sorted(clients.ready),
-            absent=[] if len(clients.ready) == len(listed) else [node for node in listed if node not in clients.ready],
-        )
-        return self.host.save(checkpoint)
-
-    def on_waiting(self, nodes: Sequence[str], purpose: str, seconds: float) -> None:
-        self.show_progress(() if self.config.privacy and self.round else nodes)  # A private cohort stays secret.
-        self.report_waiting(nodes, purpose, seconds)
-
-    def on_status(self, node: str, status: Status) -> None:
-        if self.clients.on_status(node, status) and node in self.canvasses:
-            self.canvasses[node].on_ready(node)
-        self.wake()
-
-    def _on_gone(self, node: str) -> None:
-        if node in self.canvasses and node in self.canvasses[node].awaited:
-            self.canvasses[node].drop(node, "dropout" if node in self.vanished else "offline")
-        self.wake()
-
-    def on_disconnected(self) -> None:
-        super().on_disconnected()
-        self.clients.roster.on_link_down()
-
-    def on_reconnected(self, outage: float) -> None:
-        self.clients.roster.on_link_up(outage)
-
-    def admit(self, letter: Letter, size: int) -> bool:
-        body, canvass = letter.body, self.canvasses.get(letter.sender)
-        if letter.run != self._run:
-            raise Refusal("other_run", f"a '{body.kind}' of run {letter.run}")
-        if not self.clients.is_member(letter.sender):
-            raise Refusal("unexpected", "it is not one of the nodes")
-        if isinstance(body, Summary):
-            limit = MAX_DOCUMENT_BYTES
-        elif not isinstance(body, Update | Receipt | Decline):
-            raise Refusal("unexpected", f"a coordinator takes no '{body.kind}'")
-        elif canvass is None:
-            raise Refusal("late", f"an answer for round {letter.round}")
-        else:
-            canvass.admit(letter, body.ticket)
-            limit = self.recipe.coder.largest_blob if isinstance(body, Update) else 0
-        refusal = None
-        if size > limit:
-            refusal = Refusal("oversized", f"a blob of {size:,} bytes, where the limit is {limit:,}")
-        elif isinstance(body, Update | Receipt) and body.examples > self.limits.max_examples:
-            refusal = Refusal("absurd", f"it claims {body.examples:,} examples, more than round.max_examples")
-        if refusal is None:
-            return True
-        if canvass and letter.sender in canvass.awaited and not isinstance(body, Summary):
-            canvass.drop(letter.sender, "invalid", str(refusal))
-        raise refusal
-
-    def on_letter(self, letter: Letter) -> None:
-        if isinstance(letter.body, Update | Receipt | Decline):
-            self.canvasses[letter.sender].on_answer(letter, letter.body)
-        elif self._keeper.agreed is None:
-            try:
-                document = load(SummaryDocument, letter.blob.data if letter.blob else b"", MAX_DOCUMENT_BYTES)
-            except Refusal as refusal:
-                self.reject(letter.sender, refusal)
-                return
-            if summary := document.summaries.get(letter.sender):
-                self._summaries[letter.sender] = summary
-                self.wake()
+        published = None if self.recipe.coder.exact else self._published.weights
+        return self.host.save(self._keeper.checkpoint(extra=self._extra, published=published, **self.attendance()))

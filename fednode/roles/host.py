@@ -7,7 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 from fednode.algorithms.base import Algorithm
 from fednode.errors import FednodeError
 from fednode.flow import Pending, Scheduler
-from fednode.jobs import Engine, Failure, Score, ScoreJob, Trained, TrainJob
+from fednode.jobs import Bottom, Described, Engine, Failure, Score, ScoreJob, Top, Trained, TrainJob
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription, DataSummary
 from fednode.schemas.records import Record
@@ -35,6 +35,8 @@ class Outcome:
     best: Tensors | None = None
     best_round: int | None = None
     description: DataDescription | None = None
+    is_part: bool = False
+    """The model is one party's part of a split network."""
 
 
 class Workshop(Protocol):
@@ -51,6 +53,10 @@ class Workshop(Protocol):
 
     def engine(self, config: Config, node: str | None, agreed: DataDescription | None) -> Engine: ...
 
+    def top(self, config: Config) -> Top: ...
+
+    def bottom(self, config: Config, node: str) -> Bottom: ...
+
     @property
     def description(self) -> DataDescription | None:
         """Of the data behind the newest engine."""
@@ -62,7 +68,10 @@ class Host(Scheduler, Protocol):
     def configure(self, config: Config) -> None:
         """Applies the run's keepalive and link faults to the node's connection."""
 
-    def coder(self, config: Config, engine: Engine, parts: Sequence[Part]) -> Coder: ...
+    def introduce(self, config: Config, subject: Described) -> None:
+        """Says what the run is about to do."""
+
+    def coder(self, config: Config, parts: Sequence[Part]) -> Coder: ...
 
     def learn(self, work: Callable[[], T]) -> Pending[T]:
         """Runs `work` where training runs."""

@@ -28,6 +28,7 @@ class Recipe:
     def of(cls, host: Host, config: Config, engine: Engine) -> "Recipe":
         check_buffers(config, engine.layout)
         algorithm, space = host.workshop.algorithm(config), Space(engine.layout)
-        coder = host.coder(config, engine, (*engine.layout.parts, *[space.part] * algorithm.has_extra))
+        host.introduce(config, engine)
+        coder = host.coder(config, (*engine.layout.parts, *[space.part] * algorithm.has_extra))
         privacy = Mechanism(config) if config.privacy else None
         return cls(config, engine, algorithm, space, coder, privacy, algorithm.overrides("adjust", "after_training"))

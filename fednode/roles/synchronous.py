@@ -1,25 +1,16 @@
 """Synchronous rounds: choose a cohort, wait for its updates, and try again if too few come."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from itertools import count
 from math import ceil
 
 from fednode.algorithms.aggregation import Aggregation
 from fednode.algorithms.sampling import cohort_size, draw_cohort
-from fednode.errors import RunError, name_some
+from fednode.errors import RunError
 from fednode.roles.canvass import Canvass
 from fednode.roles.coordinator import Coordinator
+from fednode.roles.hub import list_reasons
 from fednode.schemas.messages import Update
-from fednode.schemas.records import Chosen, Dropped, Retried
-
-
-def list_reasons(drops: Iterable[Dropped]) -> str:
-    """Lines to end a message with."""
-    nodes: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for dropped in drops:
-        nodes[dropped.detail or dropped.reason][dropped.node] = None
-    return "".join(f"\n  node {name_some(sorted(some))}: {reason}" for reason, some in list(nodes.items())[:10])
+from fednode.schemas.records import Chosen
 
 
 class SynchronousCoordinator(Coordinator):
@@ -28,7 +19,7 @@ class SynchronousCoordinator(Coordinator):
 
     async def play(self) -> None:
         for attempt in count():
-            await self.wait_for("to come online", self.limits.min_nodes, self._available)
+            await self.wait_for("to come online", self.limits.min_nodes, self.available)
             cohort, wanted = self.draw(attempt)
             self.host.report(
                 Chosen(by=self.node, round=self.round, attempt=attempt, nodes=self.clients.in_order(cohort))
@@ -41,11 +32,7 @@ class SynchronousCoordinator(Coordinator):
                 break
             if useful >= self.limits.min_nodes:
                 break
-            shortfall = f"{useful} usable update(s), where round.min_nodes is {self.limits.min_nodes}"
-            if attempt >= self.limits.retries:
-                reasons = list_reasons(canvass.dropped.values())
-                raise RunError(f"round {self.round} failed {attempt + 1} time(s), last with {shortfall}.{reasons}")
-            self.host.report(Retried(by=self.node, round=self.round, attempt=attempt, detail=shortfall))
+            self.try_again(attempt, useful, canvass.dropped.values())
         self.canvasses.clear()
         del canvass  # It holds the last model.
         await self.conclude(aggregation, updates, len(cohort))
@@ -56,13 +43,9 @@ class SynchronousCoordinator(Coordinator):
         if self._fruitless > min(self.limits.retries, self.config.rounds - 1):
             raise RunError(f"no node could train in {self._fruitless} round(s).{list_reasons(errors)}")
 
-    def _available(self) -> set[str]:
-        ready = self.clients.ready
-        return ready if self.vanished <= ready else ready | self.vanished
-
     def draw(self, attempt: int) -> tuple[list[str], int]:
         """The cohort, and how many of its updates to take."""
-        available = self._available()
+        available = self.available()
         if self.recipe.privacy:
             cohort = [node for node in self.recipe.privacy.sample(self.round) if node in available]
             return cohort, len(cohort)
@@ -76,10 +59,7 @@ class SynchronousCoordinator(Coordinator):
     async def _collect(
         self, cohort: list[str], wanted: int, attempt: int, aggregation: Aggregation
     ) -> tuple[dict[str, Update], Canvass]:
-        roster, faults = self.clients.roster, self.faults
-        for node in self.vanished.intersection(cohort).difference(roster.online):
-            roster.expect(node, self.limits.grace + (faults.of(node).downtime or 0))
-        self.vanished = set() if faults.quiet else {node for node in cohort if faults.drops(node, self.round, attempt)}
+        self.note_dropouts(cohort, attempt)
         updates: dict[str, Update] = {}
         canvass = await self.ask(self.question("train", attempt), cohort, wanted)
         with self.waiting("to train", lambda: list(canvass.awaited)):

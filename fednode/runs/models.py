@@ -25,15 +25,24 @@ def write_models(folder: Path, outcomes: Mapping[str, Outcome]) -> str | None:
     main = COORDINATOR if COORDINATOR in models else next(iter(models))
     single = main == COORDINATOR or len(outcomes) == 1
     for owner, tensors in models.items():
-        if owner != COORDINATOR and len(outcomes) > 1:
+        if owner != COORDINATOR and (len(outcomes) > 1 or outcomes[owner].is_part):
             _write(folder / "nodes" / f"{owner}.safetensors", tensors, durable=False)
+            if outcomes[owner].is_part:
+                _describe(folder / "nodes" / f"{owner}.json", outcomes[owner])
         if (best := outcomes[owner].best) is not None:
             _write(folder / BEST if single else folder / "best" / f"{owner}.safetensors", best, durable=single)
-    _write(folder / MODEL, models[main] if single else _mean(list(models.values())))
-    if description := outcomes[main].description:
-        write_text(folder / DESCRIPTION, description.model_dump_json(indent=2) + "\n")
+    if outcomes[main].is_part:
+        _write(folder / MODEL, {name: array for tensors in models.values() for name, array in tensors.items()})
+    else:
+        _write(folder / MODEL, models[main] if single else _mean(list(models.values())))
+    _describe(folder / DESCRIPTION, outcomes[main])
     with (folder / MODEL).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _describe(path: Path, outcome: Outcome) -> None:
+    if outcome.description:
+        write_text(path, outcome.description.model_dump_json(indent=2) + "\n")
 
 
 def _mean(models: list[Tensors]) -> Tensors:

@@ -35,10 +35,33 @@ class StoredRun:
     def description(self) -> DataDescription:
         if self.config.learner:
             raise UsageError(f"the run in {self.path} used a learner, so it has weights but no torch model to apply")
+        own = self._described(Path(DESCRIPTION))
+        if not self.parts or own.form != "table":
+            return own
+        joined = {
+            key: [item for part in self.parts for item in getattr(part, key)]
+            for key in ("columns", "input_mean", "input_scale")
+        }
+        width = sum(part.input_shape[0] for part in self.parts)
+        return DataDescription.model_validate(dict(own) | joined | {"input_shape": (width,)})
+
+    @cached_property
+    def parts(self) -> list[DataDescription]:
+        """In vertical mode, each node's inputs."""
+        if self.config.mode != "vertical":
+            return []
+        names = [Path("nodes", f"{node}.json") for node in self.config.node_ids]
+        if self.summary.status == "finished" and (
+            absent := [name for name in names if not (self.path / name).exists()]
+        ):
+            raise UsageError(f"{self.path} lacks {absent[0]}: copy what is in each device's nodes/ folder into its own")
+        return [self._described(name) for name in names]
+
+    def _described(self, name: Path) -> DataDescription:
         try:
-            return DataDescription.model_validate_json(self._file(Path(DESCRIPTION)).read_bytes())
+            return DataDescription.model_validate_json(self._file(name).read_bytes())
         except ValidationError as error:
-            raise UsageError(f"{self.path / DESCRIPTION} is damaged: {explain(error, most=1)}") from None
+            raise UsageError(f"{self.path / name} is damaged: {explain(error, most=1)}") from None
 
     def model_file(self, node: str | None = None, *, best: bool = False) -> Path:
         if node is None:

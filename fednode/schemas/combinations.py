@@ -7,6 +7,20 @@ from fednode.errors import UsageError
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
 
+_NOT_VERTICAL = (
+    *("learner", "algorithm", "privacy", "topology", "weighting", "codec", "baseline", "engine", "device", "stop"),
+    *("round.fraction", "round.over_select", "round.wait_for", "evaluate.unmixed", "train.steps"),
+    *(
+        "model.weights",
+        "model.frozen",
+        "model.local",
+        "data.partition",
+        "data.samples_per_node",
+        "data.augment",
+        "data.window",
+    ),
+)
+
 
 def check_combination(config: Config, *, simulated: bool) -> None:
     """What depends on the algorithm's needs is checked where it is built."""
@@ -26,9 +40,14 @@ def _problems(config: Config, simulated: bool) -> Iterator[str]:
         yield from unused(
             "with a learner, which brings its own data, model and training", "data", "model", "train", "task", "device"
         )
+    if config.mode == "vertical":
+        yield from unused("in vertical mode", *_NOT_VERTICAL)
+        yield from _vertical_problems(config)
+    else:
+        yield from unused("outside vertical mode", "vertical")
     if config.mode == "horizontal":
         yield from unused("in horizontal mode (set mode: decentralized to use it)", "topology", "evaluate.unmixed")
-    else:
+    elif config.mode == "decentralized":
         yield from unused(
             "in decentralized mode, where every peer takes part (try faults.dropout)",
             "round.fraction",
@@ -61,13 +80,29 @@ def _problems(config: Config, simulated: bool) -> Iterator[str]:
     yield from _selection_problems(config)
 
 
+def _vertical_problems(config: Config) -> Iterator[str]:
+    on_nodes, columns = config.data.source == ON_NODES, config.vertical.columns
+    if config.model.kind not in ("linear", "mlp"):
+        yield "model: in vertical mode it is each node's bottom model, which is linear or mlp"
+    if any(layer.attack for layer in (config.faults, *config.faults.groups)) or any(
+        group.device for group in config.fleet
+    ):
+        yield "attacks and device speeds have no effect in vertical mode; remove them"
+    if on_nodes and (columns or config.vertical.id is None):
+        yield (
+            "with data.source: nodes each device's file decides its columns; give vertical.id, and no vertical.columns"
+        )
+    if columns and set(columns) != set(config.node_ids):
+        yield "vertical.columns must name each of the nodes, and no others"
+
+
 def _roster_problems(config: Config) -> Iterator[str]:
     if config.nodes != "open":
         for key in ("min_nodes", "wait_for"):
             if (getattr(config.round, key) or 0) > len(config.node_ids):
                 yield f"round.{key} is {getattr(config.round, key)}, but there are only {len(config.node_ids)} nodes"
     elif config.mode != "horizontal":
-        yield "nodes: open needs horizontal mode, as a topology needs to know its nodes"
+        yield "nodes: open needs horizontal mode, as the other modes need to know their nodes"
     elif config.round.wait_for is None:
         yield "nodes: open needs round.wait_for, the number of nodes that round 1 waits for"
     elif not config.learner and config.data.source != ON_NODES:

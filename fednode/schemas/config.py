@@ -21,7 +21,7 @@ from fednode.schemas.base import (
     is_code,
 )
 from fednode.schemas.conditions import MAX_NODES, Faults, Fleet, NodeIds
-from fednode.schemas.data import Data
+from fednode.schemas.data import Data, Word, Words
 from fednode.schemas.training import Model, Train
 
 Nodes = int | tuple[str, ...] | Literal["open"]
@@ -117,9 +117,19 @@ class Codec(Choice):
         return self.kind in ("none", "lossless")
 
 
+class Vertical(Section):
+    id: Word | None = Field(None, description="The column that names a row. Required where devices bring files.")
+    columns: dict[NodeId, Words] = Field(default_factory=dict, description="Each node's columns. Empty: an even split.")
+    embedding: Count = Field(16, le=4096, description="The values that a node sends for each row.")
+    top: tuple[Count, ...] = Field((64,), max_length=100, description="The top model's hidden layers.")
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.embedding, self.top))
+
+
 class Config(Section):
     name: Name = "demo"
-    mode: Literal["horizontal", "decentralized"] = "horizontal"
+    mode: Literal["horizontal", "decentralized", "vertical"] = "horizontal"
     seed: Whole = 0
     nodes: Annotated[Nodes, BeforeValidator(_check_nodes)] = 10
     rounds: Count = 20
@@ -135,12 +145,17 @@ class Config(Section):
     algorithm: AlgorithmChoice = Field(default_factory=AlgorithmChoice)
     privacy: Privacy | None = None
     topology: Topology = Field(default_factory=Topology)
+    vertical: Vertical = Field(default_factory=Vertical)
     codec: Codec = Field(default_factory=Codec)
     faults: Faults = Field(default_factory=Faults)
     fleet: Fleet = ()
     baseline: Literal["pooled", "alone"] | None = None
     engine: Literal["auto", "sequential"] = "auto"
     device: str = Field("cpu", pattern=r"^(cpu|mps|cuda(:\d+)?)$")
+
+    @property
+    def coordinated(self) -> bool:
+        return self.mode != "decentralized"
 
     @property
     def node_ids(self) -> tuple[str, ...]:

@@ -22,6 +22,9 @@ Number = Annotated[int, Field(ge=0, le=10**15)]
 Text = Annotated[str, Field(max_length=MAX_TEXT)]
 Word = Annotated[str, Field(max_length=64)]
 Members = Annotated[str, Field(pattern=r"^[0-9a-f]{1,256}$", description="Bit i stands for the i-th node.")]
+Hashes = Annotated[
+    str, Field(pattern=r"^([A-Za-z0-9+/]{16})*$", description="Keyed hashes of ids, 16 characters each.")
+]
 Metrics = Annotated[dict[Word, float], Field(max_length=MAX_METRICS)]
 
 
@@ -76,9 +79,10 @@ class Ledger(Versioned):
 
 
 class Ack(Versioned):
-    """As kind `ack`: the letter has arrived whole, or is not wanted. As kind `gone`: its sender has withdrawn it."""
+    """Kind `ack`: the letter has arrived whole, or is not wanted. `gone`: it was withdrawn. `supplied`: see Need."""
 
     id: Ticket
+    check: Number | None = None
 
 
 class Need(Versioned):
@@ -87,6 +91,7 @@ class Need(Versioned):
     id: Ticket
     ranges: tuple[tuple[Number, Number], ...] = Field(max_length=MAX_RANGES, description="Each is [first, last + 1).")
     again: bool = Field(False, description="Publish them even if they were published before.")
+    check: Number | None = Field(None, description="Answer `supplied` with this, if all of them are published.")
 
 
 class Plan(Message):
@@ -116,7 +121,8 @@ class Task(Message):
     ticket: Ticket = Field(description="The plan and a serial number. The answer quotes it.")
     action: Literal["train", "score", "keep"]
     attempt: Number = 0
-    edition: Edition
+    edition: Edition | None = Field(None, description="Null in vertical mode, where the blob holds gradients.")
+    step: Number | None = Field(None, description="In vertical mode, the batch whose embeddings are wanted.")
     counted: Ticket | None = Field(None, description="The last of the client's updates with state that counted.")
 
 
@@ -209,13 +215,22 @@ class Envelope(Versioned):
     again: bool = Field(False, description="It was sent before.")
 
 
+class Alignment(Message):
+    """In vertical mode, the rows that everyone holds."""
+
+    ids: Hashes = Field(description="The training rows in their order, then the test rows.")
+    training: Number
+
+
 class PlanDocument(Versioned):
     settings: dict[Word, Any] = Field(max_length=64, description="The configuration, with `(own)` for code and files.")
     description: DataDescription | None = None
     layout: LayoutSpec | None = Field(None, description="Null while the coordinator is still asking for summaries.")
+    alignment: Alignment | None = Field(None, description="Takes the layout's place in vertical mode.")
 
 
 class SummaryDocument(Versioned):
     summaries: dict[Word, DataSummary] = Field({}, max_length=100_000)
     description: DataDescription | None = Field(None, description="Peer: what all summaries came to.")
     layout: LayoutSpec | None = Field(None, description="Peer: its layout, sent when the fingerprints differ.")
+    ids: Hashes | None = Field(None, description="Vertical mode: the node's rows, sorted by hash.")

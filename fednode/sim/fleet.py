@@ -22,7 +22,8 @@ class Fleet:
         faults_of = (config.faults, *config.faults.groups)
         link_keys = ("downtime", "churn", "latency", "jitter", "bandwidth", "loss", "duplicate", "reorder")
         self.has_links = (
-            any(group.link for group in config.fleet)
+            config.mode == "vertical"
+            or any(group.link for group in config.fleet)
             or bool(config.faults.partitions)
             or any(getattr(layer, key) for layer in faults_of for key in link_keys)
         )

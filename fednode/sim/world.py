@@ -5,11 +5,12 @@ from dataclasses import replace
 from typing import TypeVar
 
 from fednode.flow import Pending
-from fednode.jobs import Engine
+from fednode.jobs import Described
 from fednode.roles.cast import Cast
 from fednode.roles.client import Client, check_layout
 from fednode.roles.coordinator import Coordinator
 from fednode.roles.host import Checkpoint, Outcome, Workshop
+from fednode.roles.member import Member
 from fednode.roles.role import Role
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
@@ -45,7 +46,10 @@ class SimulatedHost:
     def configure(self, config: Config) -> None:
         """Links are shaped from the start."""
 
-    def coder(self, config: Config, engine: Engine, parts: Sequence[Part]) -> Coder:
+    def introduce(self, config: Config, subject: Described) -> None:
+        """A simulation has shown its plan before it starts."""
+
+    def coder(self, config: Config, parts: Sequence[Part]) -> Coder:
         return (
             Passthrough(parts) if config.codec.exact and not self._world.fleet.has_links else Coder(config.codec, parts)
         )
@@ -72,8 +76,8 @@ class World:
         self.batcher = Batcher(self.timeline, self.fleet)
         self.broker = MemoryBroker(self.timeline)
         self.outcomes: dict[str, Outcome] = {}
-        self._running = {COORDINATOR} if self.config.mode == "horizontal" else set(self.config.node_ids)
-        self._clients: dict[str, Client] = {}
+        self._running = {COORDINATOR} if self.config.coordinated else set(self.config.node_ids)
+        self._clients: dict[str, Member] = {}
 
     def report(self, record: Record) -> None:
         raise NotImplementedError
@@ -111,7 +115,7 @@ class World:
         if node != COORDINATOR:
             link.reshape(self.fleet.shape(node), self.config.seed, node)
         role = cast.role(node, self.host_type(self, node), Mailroom(node, self.config.name, link, self.timeline))
-        if isinstance(role, Client):
+        if isinstance(role, Member):
             self._clients[node] = role
         role.start()
         return role, link
@@ -135,5 +139,6 @@ class World:
             engine = self.workshop.engine(self.config, node, None)
             check_layout(engine, node, recipe.engine.layout.spec)
             recipe = replace(recipe, engine=engine)
-        client.brief(status.run, status.instance, recipe, self.cast.faults)
+        client.brief(recipe)
+        client.enlist(status.run, status.instance, self.cast.faults)
         self._clients[node] = client

@@ -47,8 +47,9 @@ class Depot:
             if stock.listed:
                 self._clear(stock.topic)
 
-    def supply(self, stock: Stock, ranges: Iterable[tuple[int, int]], *, again: bool) -> None:
-        count = chunk_count(stock.blob.size)
+    def supply(self, stock: Stock, ranges: Iterable[tuple[int, int]], *, again: bool) -> bool:
+        """Returns whether the broker has taken all of these chunks."""
+        count, through = chunk_count(stock.blob.size), True
         if not stock.listed:
             stock.listed, self._listed[stock.topic] = True, count
             self._publish_ledger()
@@ -57,7 +58,9 @@ class Depot:
                 if index not in stock.underway and (again or index not in stock.published):
                     stock.underway.add(index)
                     (self._queue.appendleft if again else self._queue.append)((stock, index))
+                through &= index not in stock.underway
         self._pump()
+        return through
 
     def on_ledger(self, ledger: Ledger) -> None:
         """Learns what an earlier connection or process left on the broker."""

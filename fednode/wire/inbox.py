@@ -1,7 +1,6 @@
 """Takes letters in: asks the role whether it wants each, fetches and checks its blob, and acknowledges it."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -103,6 +102,11 @@ class Inbox:
             self._remove(incoming)
             self._start_pulls()
 
+    def on_supplied(self, sender: str, answer: Ack) -> None:
+        incoming = self._pending.get(sender, {}).get(answer.id)
+        if incoming and incoming.pull and answer.check:
+            incoming.pull.on_supplied(answer.check)
+
     def forget(self, sender: str) -> None:
         """Gives up on a sender's letters, as a new process has taken its place."""
         for incoming in list(self._pending.get(sender, {}).values()):
@@ -197,11 +201,11 @@ class Inbox:
         self._settled[address.sender, letter_id] = None
         if len(self._settled) > REMEMBERED_LETTERS:
             self._settled.popitem(last=False)
-        self._answer(address, "ack", Ack(v=1, id=letter_id), None)
+        self._answer(address, "ack", Ack(v=1, id=letter_id))
 
-    def _answer(self, address: Address, kind: str, message: Ack | Need, then: Callable[[], None] | None) -> None:
+    def _answer(self, address: Address, kind: str, message: Ack | Need) -> None:
         payload = dump(message)
         self._traffic.published += len(payload)
         self._traffic.delivered += len(payload)
         topic = self._topics.message(Address(self._node, kind, address.sender, address.run, address.round))
-        self._link.publish(topic, payload, then=then)
+        self._link.publish(topic, payload)

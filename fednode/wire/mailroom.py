@@ -173,6 +173,8 @@ class Mailroom:
             self._outbox.on_ack(address.sender, load(Ack, payload, MAX_HEADER_BYTES).id)
         elif address.kind == "gone":
             self._inbox.on_gone(address.sender, load(Ack, payload, MAX_HEADER_BYTES).id)
+        elif address.kind == "supplied":
+            self._inbox.on_supplied(address.sender, load(Ack, payload, MAX_HEADER_BYTES))
         elif address.kind == "need":
             self._outbox.on_need(address, load(Need, payload, MAX_HEADER_BYTES))
         else:

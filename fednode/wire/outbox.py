@@ -84,13 +84,17 @@ class Outbox:
     def on_need(self, address: Address, need: Need) -> None:
         outgoing, sender = self._letters.get(need.id), address.sender
         if not (outgoing and outgoing.stock and sender in outgoing.owed):
-            answer = address._replace(sender=self._node, kind="gone", to=sender)
-            self._link.publish(self._topics.message(answer), dump(Ack(v=1, id=need.id)))
+            self._answer(address, "gone", need)
             return
         if not outgoing.owed[sender]:
             outgoing.owed[sender] = True
             self._traffic.delivered += outgoing.stock.blob.size
-        self._depot.supply(outgoing.stock, need.ranges, again=need.again)
+        if self._depot.supply(outgoing.stock, need.ranges, again=need.again) and need.check is not None:
+            self._answer(address, "supplied", need)
+
+    def _answer(self, address: Address, kind: str, need: Need) -> None:
+        topic = self._topics.message(address._replace(sender=self._node, kind=kind, to=address.sender))
+        self._link.publish(topic, dump(Ack(v=1, id=need.id, check=need.check)))
 
     def resend(self, recipient: str | None = None) -> None:
         """Sends again what is owed to one recipient, or to all, after a connection was renewed."""

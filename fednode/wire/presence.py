@@ -39,6 +39,7 @@ class Presence:
         self._connection = self._serial = self._probes = 0
         self._timer: Timer | None = None
         self._claimed_by: str | None = None
+        self._rival: Status | None = None
         self._probe_returned = False
         self.established = False
         """This process has been accepted under its id."""
@@ -81,7 +82,10 @@ class Presence:
         """Handles what arrives on the participant's own status topic."""
         self.remembered |= retained
         twin = status.instance != self.status.instance and status.state == "online"
-        if twin and not retained and (not self.established or status.instance < self.status.instance):
+        # A bridge may hand on a dead predecessor's status as new. Only a live twin answers with a later one.
+        earlier, self._rival = self._rival, status if twin else self._rival
+        answered = earlier is not None and earlier.instance == status.instance and earlier != status
+        if twin and not retained and (not self.established or (answered and status.instance < self.status.instance)):
             self._schedule(None)
             self.established = False
             self._on_error(self._twin_error())

@@ -12,9 +12,10 @@ from fednode.wire.link import Link, Window
 
 FIRST_STALL_SECONDS = 1.0
 LONGEST_STALL_SECONDS = 8.0
+MOST_CHECKS = 32
 FILTERS_PER_REQUEST = 8
 
-Ask = Callable[[Need, Callable[[], None] | None], None]
+Ask = Callable[[Need], None]
 
 
 def ranges_of(indices: Iterable[int]) -> tuple[tuple[int, int], ...]:
@@ -41,7 +42,8 @@ class Pull:
         self._window = Window()
         self._timer: Timer | None = None
         self._pause = FIRST_STALL_SECONDS
-        self._received = 0
+        self._received = self._checks = 0
+        self._overdue: dict[int, list[int]] = {}
 
     @property
     def complete(self) -> bool:
@@ -53,6 +55,7 @@ class Pull:
     def start(self) -> None:
         """Also goes on after a new connection, which has no subscriptions."""
         self._arrived.clear()
+        self._overdue.clear()
         self._subscribed = dict.fromkeys(self._subscribed, self._scheduler.now())
         self._in_batches(self._link.subscribe, list(self._subscribed))
         self._widen()
@@ -61,7 +64,7 @@ class Pull:
     def remind(self, *, again: bool = False) -> None:
         """Tells the origin all that is still missing."""
         missing = ranges_of([*self._subscribed, *range(self._next, self._count)])
-        self._ask(Need(v=1, id=self.letter_id, ranges=missing, again=again), None)
+        self._ask(Need(v=1, id=self.letter_id, ranges=missing, again=again))
         self._pause = FIRST_STALL_SECONDS
         self._watch()
 
@@ -110,13 +113,15 @@ class Pull:
         if oldest not in self._subscribed:
             self._watch()
             return
-        # The broker's acknowledgement queues behind any chunks on their way here, so it tells slow from lost.
-        overdue = list(self._subscribed)
-        self._ask(Need(v=1, id=self.letter_id, ranges=ranges_of(overdue)), lambda: self._repair(overdue))
+        # The origin's answer queues behind any chunks on their way here, so it tells slow from lost.
+        self._checks += 1
+        self._overdue = {check: chunks for check, chunks in self._overdue.items() if check > self._checks - MOST_CHECKS}
+        self._overdue[self._checks] = list(self._subscribed)
+        self._ask(Need(v=1, id=self.letter_id, ranges=ranges_of(self._subscribed), check=self._checks))
+        self._pause = min(self._pause * 1.5, LONGEST_STALL_SECONDS)
+        self._watch()
 
-    def _repair(self, overdue: list[int]) -> None:
-        if lost := [index for index in overdue if index in self._subscribed]:
-            self._ask(Need(v=1, id=self.letter_id, ranges=ranges_of(lost), again=True), None)
-            self._pause = min(self._pause * 1.5, LONGEST_STALL_SECONDS)
-        if self._subscribed:
-            self._watch()
+    def on_supplied(self, check: int) -> None:
+        if lost := [index for index in self._overdue.pop(check, ()) if index in self._subscribed]:
+            self._overdue.clear()  # The other checks were sent before this repair.
+            self._ask(Need(v=1, id=self.letter_id, ranges=ranges_of(lost), again=True))
