@@ -19,7 +19,7 @@ from fednode.wire.layout import Array
 
 Job = TypeVar("Job", TrainJob, ScoreJob)
 
-_WORTH_MICROSECONDS = 3000
+_WORTH_MICROSECONDS = 5000
 _SHARE_BYTES = 64 * 2**20
 """Bounds the weights in one message to or from a worker."""
 

@@ -184,9 +184,14 @@ class Permute:
         return x.permute(order), lambda gradient, _: gradient.permute([*map(order.index, range(len(order)))])
 
 
+def _through_relu(gradient: Tensor, _x: Tensor, y: Tensor) -> Any:
+    return aten.threshold_backward.default(gradient, y, 0)
+
+
 # For each activation: the function, and its input's gradient from (output's gradient, input, output, settings).
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
-    "relu": (torch.relu, lambda g, x, y: aten.threshold_backward.default(g, y, 0)),
+    "relu": (torch.relu, _through_relu),
+    "relu_": (torch.relu_, _through_relu),
     "tanh": (torch.tanh, lambda g, x, y: aten.tanh_backward.default(g, y)),
     "sigmoid": (torch.sigmoid, lambda g, x, y: aten.sigmoid_backward.default(g, y)),
     "silu": (functional.silu, lambda g, x, y: aten.silu_backward.default(g, x)),

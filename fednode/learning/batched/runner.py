@@ -23,7 +23,7 @@ from fednode.wire.layout import Array, Weights
 
 _SLICE_BYTES = {"cpu": 12 * 2**20}
 _ACCELERATOR_SLICE_BYTES = 512 * 2**20
-_ALONE_FROM = 10_000_000
+_SCORED_VALUES = 400_000
 _SLICE_ROWS = 2**21
 """Bounds the shuffles of a slice, which cover all of its nodes' rows."""
 
@@ -45,7 +45,7 @@ class Batched:
         self.chunk = 32 if self._filters else chunk_rows_for(setup.data.description)
 
     def saving(self, rows: Array, training: bool) -> Array:
-        work = rows * (0.05 + self.chain.products / 40_000 + self.chain.values / 1000) * (3 if training else 1)
+        work = rows * (0.02 + self.chain.products / 50_000 + self.chain.values / 3000) * (3 if training else 1)
         return work - (30 + self.sharing.layout.nbytes / 2000) * (2 if training else 1)
 
     def survives_fork(self) -> bool:
@@ -68,8 +68,9 @@ class Batched:
         with torch_threads(self.setup.config.train.threads), torch.inference_mode():
             for length, chunks in by_length.items():
                 # A large chunk gains nothing from company, except in a grouped convolution.
-                alone = not self._filters and length * self.chain.products > _ALONE_FROM
-                most = 1 if alone else self._most(length, 1)
+                most = self._most(length, 1)
+                if not self._filters and self.setup.device.type == "cpu":
+                    most = min(most, 1 + _SCORED_VALUES // (length * self.chain.values))
                 for first in range(0, len(chunks), most):
                     some = chunks[first : first + most]
                     tallies.update(zip(some, self._score([(portions[at], start) for at, start in some]), strict=True))

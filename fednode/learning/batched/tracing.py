@@ -144,8 +144,15 @@ def _read(module: nn.Module, graph: fx.Graph, batch: Tensor) -> Chain:
         if found != [Reshape(tuple(args[0].shape[1:]))]:
             layers += found
             values += y[0].numel() * any(not isinstance(layer, Reshape) for layer in found)
-    for at in range(len(layers) - 1):
-        # The two commute, and ReLU has less to do after the pooling.
-        if layers[at] == Activation("relu") and isinstance(layers[at + 1], MaxPool):
-            layers[at], layers[at + 1] = layers[at + 1], layers[at]
-    return Chain(tuple(layers), values, products)
+    return Chain(_tuned(layers), values, products)
+
+
+def _tuned(layers: list[Layer]) -> tuple[Layer, ...]:
+    for at, layer in enumerate(layers):
+        if layer != Activation("relu"):
+            continue
+        if at + 1 < len(layers) and isinstance(layers[at + 1], MaxPool):
+            layers[at], layers[at + 1] = layers[at + 1], layer  # They commute, and ReLU has less to do afterwards.
+        elif at and isinstance(layers[at - 1], Linear | Convolution | MaxPool):
+            layers[at] = Activation("relu_")  # In place, since those layers do not look at their output again.
+    return tuple(layers)
