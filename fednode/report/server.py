@@ -57,6 +57,8 @@ class Dashboard(uvicorn.Server):
         )
         self._feed = feed
         self._parts = (_Part(feed, self._glances, 0.75, 0.75), _Part(feed, self._figures, 1.5, 10))
+        self._lost = 0
+        """How many nodes have gone offline. One more is shown without delay."""
         self._failure: FednodeError | None = None
 
     def show(self, listener: socket.socket, until: Callable[[], object] | None = None) -> None:
@@ -102,6 +104,9 @@ class Dashboard(uvicorn.Server):
         while True:
             last = self.should_exit
             self._feed.poll()
+            if (lost := sum(len(story.attendance.lost) for story in self._feed.stories)) != self._lost:
+                self._lost = lost
+                self._parts[0].hurry()
             for part in self._parts:
                 if last:
                     part.hurry()

@@ -40,6 +40,7 @@ def test_the_page_advances_with_a_run_over_mqtt_and_keeps_its_end(lab, tab):
 
 
 def test_a_killed_node_is_marked_within_two_seconds_of_being_given_up(lab, tab, mode):
+    tab.page.set_viewport_size({"width": 1366, "height": 768})
     broker = lab.broker()
     tab.watch(lab.start("dashboard", "--broker", broker.url))
     tab.sees("#empty", "Waiting for a federation")

@@ -26,6 +26,7 @@ const painter = {
         const [began, renewed] = [performance.now(), Boolean(card.view)];
         await card.draw().catch(console.error);
         if (renewed) work += performance.now() - began;
+        await new Promise((resolve) => setTimeout(resolve)); // News gets through between cards.
       }
       if (this.live) {
         await new Promise((resolve) => {
@@ -57,7 +58,7 @@ class Card {
   }
 
   isWanted() {
-    return !this.view || (this.inSight && !document.hidden);
+    return this.inSight && !document.hidden;
   }
 
   // `variants` maps each axis to the figure that is drawn against it.
