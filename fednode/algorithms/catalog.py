@@ -80,6 +80,8 @@ def _problems(algorithm: Algorithm, config: Config) -> Iterator[str]:
     changing_partners = peers and (exchange != "rounds" or config.topology.kind == "exponential")
     if not config.codec.exact and algorithm.has_extra:
         yield "needs its control variates to arrive exactly; use codec: lossless"
+    if config.codec.kind == "topk" and isinstance(algorithm, FedAvgM):
+        yield "swings ever wider when top-k holds updates back; use codec: quantized"
     if not config.codec.exact and changing_partners:
         yield "has no fixed partners here, so there is nothing to code differences against; use codec: lossless"
     if (

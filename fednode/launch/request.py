@@ -15,6 +15,8 @@ from fednode.schemas.sharing import Tree
 from fednode.supplied import Supplied
 
 DEFAULT_EXAMPLE = "digits"
+_rosters: dict[str, tuple[str, ...] | None] = {}
+"""Finding a roster reads the data, which a process that runs many simulations has kept."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Request:
         return read_layer(DEFAULT_EXAMPLE) if example and not own else {}
 
 
-def settle(config: Config, supplied: Supplied, *, simulated: bool = False) -> Config:
+def settle(config: Config, supplied: Supplied, *, simulated: bool = False, remember: bool = False) -> Config:
     """Fills in the nodes where the data decides them, and refuses what cannot work."""
     if config.mode == "vertical":
         named = config.vertical.columns and "nodes" not in config.model_fields_set
@@ -60,7 +62,11 @@ def settle(config: Config, supplied: Supplied, *, simulated: bool = False) -> Co
     elif not config.learner:
         from fednode.data.load import roster_of
 
-        if (roster := roster_of(config, supplied)) is not None:
+        key = config.model_dump_json(include={"data", "seed", "task"})
+        roster = _rosters[key] if remember and key in _rosters else roster_of(config, supplied)
+        if remember:
+            _rosters[key] = roster
+        if roster is not None:
             asked = config.nodes if "nodes" in config.model_fields_set else None
             if asked is not None and asked != len(roster) and set(config.node_ids) != set(roster):
                 raise UsageError(

@@ -62,7 +62,9 @@ class Session(ExitStack):
         if request.dashboard:
             from fednode.report.live import watching
 
-            lines["dashboard"] = self.enter_context(watching(recorder.path))
+            lines["dashboard"] = (
+                f"{self.enter_context(watching(recorder.path))} (later: fednode dashboard {recorder.path})"
+            )
         if request.tensorboard:
             from fednode.report.tensorboard import TensorBoardWriter
 

@@ -157,7 +157,7 @@ def _whole_federation(request: Request, suffix: str = "", *, simulated: bool = F
             f"{key} is for devices that join one by one, with `fednode coordinator` and `fednode join`. "
             "On one machine, give a node count, or a folder with a file for each node as data.source"
         )
-    config = settle(config, request.supplied, simulated=simulated)
+    config = settle(config, request.supplied, simulated=simulated, remember=request.shared_machine)
     check_graph(config)
     return config, path
 

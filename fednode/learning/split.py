@@ -19,6 +19,7 @@ from fednode.learning.architectures import named_model
 from fednode.learning.inference import score_module
 from fednode.learning.isolation import isolated, seed_generators, torch_threads
 from fednode.learning.objective import Objective
+from fednode.learning.optimizers import Rule
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
 from fednode.schemas.messages import MAX_DOCUMENT_BYTES
@@ -112,11 +113,8 @@ class _Half:
     def begin(self, state: State, round_: int) -> None:
         self.module.load_state_dict({name: torch.tensor(values) for name, values in (state or self._initial).items()})
         train = self._config.train
-        settings = {"lr": train.lr_in(round_, self._config.rounds), "weight_decay": train.weight_decay}
-        kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam, "adamw": torch.optim.AdamW}[train.optimizer]
-        self._optimizer = kind(
-            self.module.parameters(), **settings, **({"momentum": train.momentum} if train.momentum else {})
-        )
+        rule = Rule(train, train.lr_in(round_, self._config.rounds))
+        self._optimizers = {weight: rule.optimizer(weight.detach(), None) for weight in self.module.parameters()}
         self._batches = batches(self._config, self.training, round_)
 
     def state(self) -> State:
@@ -131,9 +129,11 @@ class _Half:
             yield
 
     def _descend(self, outputs: Tensor, gradient: Tensor | None) -> None:
-        self._optimizer.zero_grad()
-        torch.autograd.backward(outputs, gradient)
-        self._optimizer.step()
+        # A scalar, as handing autograd a gradient makes it import its symbolic machinery, which takes a second.
+        (outputs if gradient is None else (outputs * gradient).sum()).backward()  # type: ignore[no-untyped-call]
+        for weight, optimizer in self._optimizers.items():
+            optimizer.step(weight.grad)
+            weight.grad = None
 
 
 def _hashes(ids: str) -> list[str]:

@@ -1,6 +1,7 @@
 """Checkpoints as safetensors files. One tensor holds JSON, which refers to the others by number."""
 
 import json
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,17 @@ def save_checkpoints(path: Path, checkpoints: Mapping[str, Checkpoint]) -> None:
 
     owners = {owner: {"round": saved.round, "tree": saved.tree} for owner, saved in checkpoints.items()}
     index = json.dumps({"format": FORMAT, "owners": owners}, default=refer)
+    tensors["index"] = np.frombuffer(index.encode(), np.uint8)
     with replacing(path) as draft:
-        save_file({**tensors, "index": np.frombuffer(index.encode(), np.uint8)}, draft)
+        save_file({**tensors, "crc32": _checksum(tensors)}, draft)
+
+
+def _checksum(tensors: Mapping[str, Array]) -> Array:
+    """An SD card can change bits without an error."""
+    total = 0
+    for name in sorted(tensors):
+        total = zlib.crc32(tensors[name].data, zlib.crc32(name.encode(), total))
+    return np.array([total], np.uint32)
 
 
 def load_checkpoints(folder: Path) -> dict[str, Checkpoint]:
@@ -53,6 +63,8 @@ def _load(path: Path) -> dict[str, Checkpoint]:
 
     index = json.loads(tensors["index"].tobytes(), object_hook=resolve)
     check_format(path, index["format"])
+    if not np.array_equal(tensors.pop("crc32"), _checksum(tensors)):
+        raise ValueError("its checksum is wrong")
     return {owner: Checkpoint(int(saved["round"]), dict(saved["tree"])) for owner, saved in index["owners"].items()}
 
 

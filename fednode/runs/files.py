@@ -28,7 +28,10 @@ def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
     try:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
+            draft.touch()
+            usual = draft.stat().st_mode
             yield draft
+            draft.chmod(usual)  # safetensors makes its files private.
             if durable:
                 with draft.open("rb+") as file:
                     os.fsync(file.fileno())

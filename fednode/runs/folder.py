@@ -85,6 +85,8 @@ class RunFolder:
             self.checkpoints: dict[str, Checkpoint] = load_checkpoints(path / CHECKPOINTS)
             if config:
                 self._check_config(config)
+            for leftover in (path / CHECKPOINTS).glob(".tmp*"):  # Of a write that a crash cut short.
+                leftover.unlink()
             self.write_summary(summary)
             if config:
                 self.write_config(config)

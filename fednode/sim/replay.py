@@ -29,6 +29,8 @@ class Script(FaultPlan):
     def __init__(self, config: Config, records: Iterable[Record]) -> None:
         if config.algorithm.kind == "async-gossip" or (config.privacy and not config.privacy.repeatable):
             raise UsageError("--replay: private noise and asynchronous gossip leave no record that could repeat them")
+        if config.mode == "vertical":
+            raise UsageError("--replay: a vertical run does not record in which step a node was lost")
         super().__init__(config)
         self.quiet = False
         self.cohorts: dict[tuple[int, int], list[str]] = {}

@@ -134,6 +134,12 @@ def death(lab: Lab) -> Iterator[str]:
     yield f"{leader.wait().events('round', round=2)[0]['time'] - killed_at:.2f} s"
 
 
+def vertical_step(lab: Lab) -> Iterator[str]:
+    """A step of the bundled vertical example, with four nodes over Mosquitto."""
+    steps = -(-1438 // 32)
+    yield f"{1000 * median_round(lab.run('run', 'columns', out='out')) / steps:.1f} ms"
+
+
 def population(lab: Lab) -> Iterator[str]:
     """The simulator with many nodes."""
     bare = peak_until_exit(lab.start("simulate", lab.config(**TINY, rounds=200), out="bare"))
@@ -149,7 +155,8 @@ def population(lab: Lab) -> Iterator[str]:
 
 
 STUDIES = {
-    study.__name__: study for study in (soak, crowd, large_model, many_large, flaky_link, accounting, death, population)
+    study.__name__: study
+    for study in (soak, crowd, large_model, many_large, flaky_link, accounting, death, vertical_step, population)
 }
 
 

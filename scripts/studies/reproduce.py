@@ -89,9 +89,8 @@ def attacks() -> Table:
         cells = []
         for attack in kinds.values():
             try:
-                cells.append(
-                    f"{accuracy(over_seeds(algorithm=rule, faults={'groups': [{'nodes': [0, 1], 'attack': attack}]})):.1f}"
-                )
+                faults = {"groups": [{"nodes": [0, 1], "attack": attack}]}
+                cells.append(f"{accuracy(over_seeds(algorithm=rule, faults=faults)):.1f}")
             except fednode.RunError:
                 cells.append("diverged")
         yield rule, *cells
@@ -111,7 +110,7 @@ def stragglers() -> Table:
 
 
 def tables() -> Table:
-    """scikit-learn's tables as a CSV on each of 4 devices, two of which lack a class. Default settings, 5 seeds."""
+    """scikit-learn's tables as a CSV on each of 4 devices, two lacking a class. Default settings, 5 seeds."""
     from sklearn import datasets
 
     yield "Table", "Score", "Federated", "Pooled"
@@ -132,8 +131,21 @@ def tables() -> Table:
         yield name, metric, *(f"{statistics.mean(found):.3f}" for found in scores.values())
 
 
+def vertical() -> Table:
+    """Digits, with its 64 pixels split among four nodes."""
+    yield "Run", "Accuracy"
+    split = over_seeds(mode="vertical", nodes=4, data="digits", model={"hidden": [64]}, train={"momentum": 0.9})
+    yield "Split learning", f"{accuracy(split):.1f}"
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    alone = {"nodes": 1, "model": {"hidden": [64, 16, 64]}, "train": {"momentum": 0.9}}
+    singles = [accuracy(over_seeds(data=(x[:, first : first + 16] / 16, y), **alone)) for first in range(0, 64, 16)]
+    yield "The best single node", f"{max(singles):.1f}"
+
+
 def compression() -> Table:
-    """Fashion-MNIST. Bytes of steady rounds on a modelled link, headers included, against raw float32."""
+    """Fashion-MNIST. Bytes of steady rounds on a modelled link, with headers, against raw float32."""
     yield "Workload", "Codec", "Accuracy", "Fewer bytes up", "Fewer bytes, up and down"
     skewed = {"data": FASHION | {"partition": SKEWED, "samples_per_node": 2000}, "rounds": 30, "evaluate": 10}
     for name, settings in {
@@ -168,7 +180,7 @@ def compression() -> Table:
 
 STUDIES = {
     study.__name__.replace("_", "-"): study
-    for study in (decentralized, attacks, stragglers, tables, compression, niid_bench)
+    for study in (decentralized, attacks, stragglers, tables, vertical, compression, niid_bench)
 }
 
 
