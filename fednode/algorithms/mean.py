@@ -14,13 +14,14 @@ class _FloatSum:
         self._dtype = first.dtype
         self._total: Array = first.astype(np.complex128 if first.dtype.kind == "c" else np.float64)
         self._total *= weight
+        blocks = [slice(start, start + _BLOCK) for start in range(0, len(first), _BLOCK)]
+        self._blocks = [(block, self._total[block]) for block in blocks]
 
     def add(self, values: Array, weight: float) -> None:
-        total = self._total
-        for start in range(0, len(total), _BLOCK):
-            wide = values[start : start + _BLOCK].astype(total.dtype)
+        for block, total in self._blocks:
+            wide = values[block].astype(total.dtype)
             wide *= weight
-            total[start : start + _BLOCK] += wide
+            total += wide
 
     def mean(self, total_weight: float) -> Array:
         return np.divide(self._total, total_weight, out=self._total).astype(self._dtype)
@@ -57,6 +58,7 @@ class WeightedMean:
         self._sums: list[_FloatSum | _OffsetSum] = []
 
     def add(self, weights: Weights, weight: float) -> None:
+        weight = float(weight)
         if self.total_weight:
             for total, values in zip(self._sums, weights, strict=True):
                 total.add(values, weight)

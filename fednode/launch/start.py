@@ -9,6 +9,7 @@ from pathlib import Path
 from fednode.errors import RunError, UsageError, name_some
 from fednode.jobs import Described
 from fednode.launch.baselines import as_played
+from fednode.launch.collector import calm_collector
 from fednode.launch.plan import check_graph
 from fednode.launch.request import Request, settle
 from fednode.launch.session import Session
@@ -52,7 +53,8 @@ def simulate(request: Request, replay: Sequence[Path] = ()) -> Ending:
         recorder.summary.bytes_measured = linked = world.fleet.has_links
         how = "with its links" if linked else "with no links modelled, so bytes are blob sizes and not measured"
         session.introduce(played, workshop, engine, f"simulated, {how}")
-        return world.play()
+        with calm_collector():
+            return world.play()
 
 
 def run(request: Request, broker: Broker | None = None, processes: int | None = None) -> Ending:

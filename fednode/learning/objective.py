@@ -126,4 +126,4 @@ def _log_softmax(outputs: Tensor) -> Tensor:
 
 def predicted_classes(outputs: Tensor) -> Tensor:
     """The class of each row of outputs. A single output is the logit of the second class."""
-    return (outputs[..., 0] > 0).to(torch.int64) if outputs.shape[-1] == 1 else outputs.argmax(-1)
+    return (outputs[..., 0] > 0).to(torch.int64) if outputs.shape[-1] == 1 else outputs.max(-1).indices

@@ -26,9 +26,11 @@ from fednode.wire.layout import Array, Weights
 __all__ = ["build_engine", "build_module"]
 
 
-def build_engine(config: Config, supplied: Supplied, data: FederatedData, simulated: bool) -> Engine:
+def build_engine(
+    config: Config, supplied: Supplied, data: FederatedData, simulated: bool, *, one_core: bool = False
+) -> Engine:
     """Starts no worker: a simulation's workers start with the first call that is worth sharing out."""
-    return TorchEngine(Setup(config, supplied, data), simulated)
+    return TorchEngine(Setup(config, supplied, data), simulated, one_core)
 
 
 def _choose_runner(setup: Setup, simulated: bool) -> tuple[Runner, str]:
@@ -51,12 +53,13 @@ def _who_scores(setup: Setup) -> Literal["central", "nodes", "none"]:
 
 
 class TorchEngine:
-    def __init__(self, setup: Setup, simulated: bool) -> None:
+    def __init__(self, setup: Setup, simulated: bool, one_core: bool = False) -> None:
         self._setup = setup
         self.layout = setup.sharing.layout
         self.scoring = _who_scores(setup)
         runner, self._choice = _choose_runner(setup, simulated)
-        cores = usable_cores() // setup.config.train.threads if simulated and setup.device.type == "cpu" else 1
+        spreads = simulated and setup.device.type == "cpu" and not one_core
+        cores = usable_cores() // setup.config.train.threads if spreads else 1
         self._spread = Spread(setup, runner, max(1, cores))
         self._workloads: dict[int, int] = {}
 

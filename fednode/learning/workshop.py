@@ -156,7 +156,7 @@ class LocalWorkshop:
         )
         from fednode.learning.torch_engine import build_engine
 
-        return build_engine(config, self._supplied, data, self._simulated)
+        return build_engine(config, self._supplied, data, self._simulated, one_core=self._shared_machine)
 
     def _load(self, config: Config, agreed: DataDescription | None) -> FederatedData:
         from fednode.data.load import load_data

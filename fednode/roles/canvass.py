@@ -13,6 +13,7 @@ from fednode.wire.editions import Published
 from fednode.wire.layout import Weights
 from fednode.wire.letters import Blob, Letter, Refusal, Sent
 
+TOGETHER_BYTES = 256 * 1024
 WAITING_BUDGET_BYTES = 32 * 1024 * 1024
 """Answers that come before their turn wait in memory up to this size, and on disk past it."""
 
@@ -100,24 +101,24 @@ class Canvass:
 
     def on_answer(self, letter: Letter, body: Update | Receipt | Decline) -> None:
         node, question = letter.sender, self.question
-        if isinstance(body, Decline) and body.reason == "unknown_base" and node in self._clients.held:
+        if body.kind == "decline" and body.reason == "unknown_base" and node in self._clients.held:
             del self._clients.held[node]
             self.awaited[node] = ""
             self._role.spawn(self.ask([node]))
             return
         if question.published and question.published.reusable:
             self._clients.held[node] = question.published.name
-        if isinstance(body, Decline):
+        if body.kind == "decline":
             self.drop(node, "invalid" if body.reason == "unknown_base" else body.reason, body.detail)
-        elif isinstance(body, Update) != (question.action == "train"):
+        elif (body.kind == "update") != (question.action == "train"):
             self.drop(node, "invalid", f"it answered a task to {question.action} with a '{body.kind}'")
         else:
             self._stop_waiting(node)
             self._answers[node] = letter
             self._wanted -= 1
-            if letter.blob and node != self.order[self._turn]:
+            if letter.blob:
                 self._waiting_bytes += letter.blob.size
-                if self._waiting_bytes > WAITING_BUDGET_BYTES:
+                if self._waiting_bytes > WAITING_BUDGET_BYTES and node != self.order[self._turn]:
                     self._role.spawn(self._spill(letter))
             if self._wanted == 0:
                 self._drop_all("surplus")
@@ -157,6 +158,12 @@ class Canvass:
         for node in list(self.awaited):
             self._stop_waiting(node)
 
+    def _is_worth_a_turn(self) -> bool:
+        """Small answers are taken in together, which is quicker than one by one."""
+        return self.order[self._turn] not in self.awaited and (
+            not self.awaited or self._waiting_bytes >= TOGETHER_BYTES
+        )
+
     async def next_answers(self) -> list[Letter]:
         """The answers whose turn has come, in node order, so that arrival order cannot matter. Empty at the end."""
         order = self.order
@@ -165,10 +172,9 @@ class Canvass:
             if order[self._turn] in self.awaited:
                 if answers:
                     break
-                await self._role.until(lambda: order[self._turn] not in self.awaited)
+                await self._role.until(self._is_worth_a_turn)
             if letter := self._answers.pop(order[self._turn], None):
                 answers.append(letter)
             self._turn += 1
-        if not self._answers:
-            self._waiting_bytes = 0
+        self._waiting_bytes -= sum(letter.blob.size for letter in answers if letter.blob)
         return answers

@@ -170,7 +170,7 @@ class Coordinator(Hub):
         metrics: Mapping[str, float] = {}
         spread = None
         if is_scored(self.config, round_):
-            score = await keeper.score(None, keeper.weights, {}) if self._scoring == "central" else None
+            score = (await keeper.score(None, (keeper.weights, {})))[0] if self._scoring == "central" else None
             metrics, spread = (score.metrics, None) if score else ({}, None) if alone else await self._score_on_nodes()
             self._scores_alone |= score is not None or self._scoring == "none"
             keeper.best.consider(round_, metrics, keeper.weights, {})

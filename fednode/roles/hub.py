@@ -29,6 +29,9 @@ from fednode.schemas.records import Began, Dropped, Retried
 from fednode.schemas.sharing import nest, shared_settings
 from fednode.wire.letters import Letter, Post, Refusal, load
 
+_ANSWERS = (Update, Receipt, Decline)
+_COUNTING = (Update, Receipt)
+
 
 def list_reasons(drops: Iterable[Dropped]) -> str:
     """Lines to end a message with."""
@@ -184,9 +187,9 @@ class Hub(Role):
             raise Refusal("other_run", f"a '{body.kind}' of run {letter.run}")
         if not self.clients.is_member(letter.sender):
             raise Refusal("unexpected", "it is not one of the nodes")
-        if isinstance(body, Summary):
+        if body.kind == "summary":
             limit = MAX_DOCUMENT_BYTES
-        elif not isinstance(body, Update | Receipt | Decline):
+        elif not isinstance(body, _ANSWERS):
             raise Refusal("unexpected", f"a coordinator takes no '{body.kind}'")
         elif canvass is None:
             raise Refusal("late", f"an answer for round {letter.round}")
@@ -196,7 +199,7 @@ class Hub(Role):
         refusal = None
         if size > limit:
             refusal = Refusal("oversized", f"a blob of {size:,} bytes, where the limit is {limit:,}")
-        elif isinstance(body, Update | Receipt) and body.examples > self.limits.max_examples:
+        elif isinstance(body, _COUNTING) and body.examples > self.limits.max_examples:
             refusal = Refusal("absurd", f"it claims {body.examples:,} examples, more than round.max_examples")
         if refusal is None:
             return True
@@ -205,7 +208,7 @@ class Hub(Role):
         raise refusal
 
     def on_letter(self, letter: Letter) -> None:
-        if isinstance(letter.body, Update | Receipt | Decline):
+        if isinstance(letter.body, _ANSWERS):
             self.canvasses[letter.sender].on_answer(letter, letter.body)
         elif self._summaries is not None:
             try:

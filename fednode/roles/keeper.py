@@ -45,11 +45,15 @@ class Keeper:
         }
         return Recipe.of(host, self._config, engine)
 
-    async def score(self, node: str | None, weights: Weights, state: State) -> Score | None:
-        score = await self._role.host.score(self.engine, ScoreJob(node, weights, state.get(ENGINE, {})))
-        if isinstance(score, Failure):
-            raise RunError(f"scoring the model of round {self._role.round} raised {score.error}")
-        return score and Score(score.examples, sendable(score.metrics))
+    async def score(self, node: str | None, *models: tuple[Weights, State]) -> list[Score | None]:
+        """All are asked for at once, so that a simulation can score them together."""
+        jobs = [ScoreJob(node, weights, state.get(ENGINE, {})) for weights, state in models]
+        scores: list[Score | None] = []
+        for pending in [self._role.host.score(self.engine, job) for job in jobs]:
+            if isinstance(score := await pending, Failure):
+                raise RunError(f"scoring the model raised {score.error}")
+            scores.append(score and Score(score.examples, sendable(score.metrics)))
+        return scores
 
     def checkpoint(self, **own: Any) -> Checkpoint:
         common = {"run": self._role.status.run, "weights": self.weights, "state": self.state, "best": self.best.tree}

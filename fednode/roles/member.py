@@ -127,9 +127,9 @@ class Member(Node):
 
     def admit(self, letter: Letter, size: int) -> bool:
         body = letter.body
-        if isinstance(body, Plan):
+        if body.kind == "plan":
             limit = MAX_DOCUMENT_BYTES
-        elif not isinstance(body, Task):
+        elif body.kind != "task":
             raise Refusal("unexpected", f"a client takes no '{body.kind}'")
         elif not self._briefed or letter.run != self.memory["run"]:
             raise Refusal("other_run", f"a task of run {letter.run}")

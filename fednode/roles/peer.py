@@ -1,7 +1,7 @@
 """A node in decentralized mode: finds its neighbours, trains and records its rounds. Subclasses exchange weights."""
 
 from abc import abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -175,19 +175,17 @@ class Peer(Node):
         await self.save()  # What it is about to share must follow from its checkpoint.
 
     async def conclude(self, work: Work | None, mixed: list[str], distance: float | None = None) -> None:
-        keeper, score = self.keeper, None
-        unmixed: Mapping[str, float] | None = None
+        keeper, score, unmixed = self.keeper, None, None
         if self.node in mixed:
             self.setbacks = 0
         if is_scored(self.config, self.round):
-            score = await keeper.score(self.node, keeper.weights, keeper.state)
+            alone = (
+                [(work.trained.weights, work.state)] if work and self.others and self.config.evaluate.unmixed else []
+            )
+            score, *others = await keeper.score(self.node, (keeper.weights, keeper.state), *alone)
+            unmixed = next((other.metrics for other in others if other), None)
         if score:
             keeper.best.consider(self.round, score.metrics, keeper.weights, keeper.state)
-            if work and self.config.evaluate.unmixed:
-                alone = (
-                    score if mixed == [self.node] else await keeper.score(self.node, work.trained.weights, work.state)
-                )
-                unmixed = alone.metrics if alone else None
         before, self._traffic = self._traffic, replace(self.post.traffic)
         self.host.report(
             RoundEnded(

@@ -22,7 +22,8 @@ LONGEST_SILENCE = 15.0
 
 def sendable(metrics: Mapping[str, float]) -> dict[str, float]:
     """The metrics that a message can carry. One that is not finite counts as unknown."""
-    return {name: value for name, value in list(metrics.items())[:MAX_METRICS] if math.isfinite(value)}
+    finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
+    return finite if len(finite) <= MAX_METRICS else dict(list(finite.items())[:MAX_METRICS])
 
 
 class Role(ABC):
@@ -94,7 +95,8 @@ class Role(ABC):
 
     def spawn(self, coroutine: Coroutine[Any, None, None]) -> Flow:
         flow = Flow(coroutine, self.fail)
-        self._flows = [running for running in self._flows if not running.over]
+        if len(self._flows) > 3:
+            self._flows = [running for running in self._flows if not running.over]
         self._flows.append(flow)
         flow.step()
         return flow

@@ -13,7 +13,7 @@ from fednode.runs.models import write_models
 from fednode.runs.tally import VIRTUAL, Row, Tally
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
-from fednode.schemas.records import Began, Record, RoundEnded, RunSummary, Waiting
+from fednode.schemas.records import Record, RunSummary
 
 
 class Watcher:
@@ -67,14 +67,14 @@ class Recorder:
         return self._tally.round
 
     def record(self, record: Record) -> None:
-        if not isinstance(record, Waiting):
+        if record.event != "waiting":
             self.journal.append(record)
         self.observe(record)
 
     def observe(self, record: Record) -> None:
         """Takes a record that another process has written."""
         self.watcher.on_record(record)
-        if isinstance(record, RoundEnded | Began):
+        if record.event in ("round", "began"):
             self.begun = True
             for row in self._tally.add(record):
                 self._add_row(row)

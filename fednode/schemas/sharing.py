@@ -64,7 +64,9 @@ def shared_settings(config: Config) -> Tree:
 
 def fixed_settings(config: Config) -> Tree:
     """The shared settings that must stay the same for a whole run."""
-    budgeted = ("rounds",) if config.privacy and config.privacy.epsilon else ()  # The noise follows from them.
+    schedule = config.train.schedule
+    follows_rounds = (config.privacy and config.privacy.epsilon) or (schedule.kind == "cosine" and not schedule.rounds)
+    budgeted = ("rounds",) if follows_rounds else ()
     return {
         key: value
         for key, value in shared_settings(config).items()

@@ -9,7 +9,7 @@ from fednode.runs.checkpoints import save_checkpoints
 from fednode.runs.folder import checkpoint_path
 from fednode.runs.recorder import Ending, Recorder
 from fednode.schemas.base import EVERYONE
-from fednode.schemas.records import Record, RoundEnded
+from fednode.schemas.records import Record
 from fednode.sim.world import World
 
 STORE_SECONDS = 1.0
@@ -29,7 +29,7 @@ class RecordedWorld(World):
     def report(self, record: Record) -> None:
         record.stamp(time.time(), self.timeline.time)
         self._recorder.record(record)
-        if isinstance(record, RoundEnded):
+        if record.event == "round":
             self._recorder.journal.flush()
 
     def save(self, node: str, checkpoint: Checkpoint) -> None:

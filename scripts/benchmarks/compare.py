@@ -13,6 +13,11 @@ PEERS_PYTHON = str(Path(os.environ.get("PEERS", ".venv-peers"), "bin", "python")
 CENTRAL = ("mlp100", "tiny1000", "cnn10")
 SIMULATED = (*CENTRAL, "ring16", *(f"{name}-uneven" for name in (*CENTRAL, "ring16")), "gru", "batchnorm")
 DEPLOYED = ("wire", "wire-none", "mlp4", "tiny4")
+VARIATIONS = {
+    "mlp100": ("algorithm=fedprox", "algorithm=scaffold"),
+    "ring16": ("algorithm=exact-diffusion", "evaluate.unmixed=false"),
+}
+ALL = (*SIMULATED, "variations", *DEPLOYED)
 
 
 def measure(python: str, script: str, *arguments: str) -> dict:
@@ -78,6 +83,16 @@ def simulated(names: list[str], repeats: int, others: bool) -> None:
         )
 
 
+def variations(_names: list[str], repeats: int, _others: bool) -> None:
+    header("Workload", "With", "s a round", "Share of the default's speed")
+    for name, changes in VARIATIONS.items():
+        default, *changed = in_turns(
+            repeats, ("run_fednode.py", name), *(("run_fednode.py", name, "--set", change) for change in changes)
+        )
+        for change, line in zip(changes, changed, strict=True):
+            row(f"`{name}`", f"`{change}`", f"{line['round_s']:.4f}", f"{default['round_s'] / line['round_s']:.0%}")
+
+
 def deployed(names: list[str], repeats: int, others: bool) -> None:
     header("Workload", "fednode, s a round", "Against its floor", "Flower")
     for name in names:
@@ -99,15 +114,13 @@ def deployed(names: list[str], repeats: int, others: bool) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(SIMULATED + DEPLOYED)}; all by default"
-    )
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(ALL)}; all by default")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--quick", action="store_true", help="leave pfl and Flower out")
     args = parser.parse_args()
-    if unknown := set(args.workloads).difference(SIMULATED + DEPLOYED):
+    if unknown := set(args.workloads).difference(ALL):
         parser.error(f"there is no workload {min(unknown)}")
-    for table, known in ((simulated, SIMULATED), (deployed, DEPLOYED)):
+    for table, known in ((simulated, SIMULATED), (variations, ("variations",)), (deployed, DEPLOYED)):
         if names := [name for name in args.workloads or known if name in known]:
             table(names, args.repeats, not args.quick)
 

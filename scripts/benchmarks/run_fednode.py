@@ -4,6 +4,7 @@ import argparse
 import tempfile
 from itertools import accumulate
 
+import yaml
 from workloads import LEARNING_RATE, SEED, WORKLOADS, report
 
 import fednode
@@ -12,7 +13,7 @@ import fednode
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workload", choices=WORKLOADS)
-    parser.add_argument("--algorithm")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=YAML")
     args = parser.parse_args()
     workload = WORKLOADS[args.workload]
     clients, test = workload.load()
@@ -27,7 +28,7 @@ def main() -> None:
     }
     with tempfile.TemporaryDirectory() as out:
         result = fednode.simulate(
-            settings | ({"algorithm": args.algorithm} if args.algorithm else {}),
+            settings | {key: yaml.safe_load(value) for key, value in (text.split("=", 1) for text in args.set)},
             model=workload.model, data=clients, test=test, train=train, rounds=workload.rounds, seed=SEED, out=out,
         )  # fmt: skip
     report(

@@ -23,7 +23,7 @@ from fednode.wire.layout import Array, Weights
 
 _SLICE_BYTES = {"cpu": 12 * 2**20}
 _ACCELERATOR_SLICE_BYTES = 512 * 2**20
-_SCORED_VALUES = 400_000
+_SCORED_VALUES = 800_000
 _SLICE_ROWS = 2**21
 """Bounds the shuffles of a slice, which cover all of its nodes' rows."""
 
