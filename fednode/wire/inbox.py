@@ -12,9 +12,9 @@ from fednode.wire.link import Link
 from fednode.wire.pull import Pull
 from fednode.wire.topics import Address, Topics
 
-MOST_PULLS = 16
-PULL_BUDGET_BYTES = 64 * 1024 * 1024
-"""Blobs are fetched two at a time, or more while they fit in this."""
+MOST_PULLS = 256
+PULL_BUDGET_BYTES = 48 * 1024 * 1024
+"""Blobs are fetched two at a time, or more while they fit in this, which is within a broker's usual queue."""
 MOST_PENDING_PER_SENDER = 4
 MOST_REFETCHES = 2
 REMEMBERED_LETTERS = 4096
@@ -144,7 +144,7 @@ class Inbox:
             self._scheduler.after(YIELD_SECONDS, partial(self._keep_trying, incoming))
 
     def _start_pulls(self) -> None:
-        # A stalled or slow sender gives up its place, so that it cannot make the others miss their deadline.
+        # A stalled sender gives up its place, so that it cannot make the others miss their deadline.
         now = self._scheduler.now()
         busy = [other.manifest.size for other in self._pulling.values() if now - other.last_chunk_at < YIELD_SECONDS]
         for incoming in list(self._queued):

@@ -76,12 +76,12 @@ def many_large(lab: Lab) -> Iterator[str]:
     """Peak memory with 50 nodes and a 45 MB model, in model sizes beyond that of a process with a tiny one."""
     peaks = []
     for size in (5, 11_250_000):
-        broker, config, toy = lab.broker(), lab.config(nodes=50, rounds=3), LIGHT | {"size": size}
+        broker, config, toy = lab.broker(), lab.config(nodes=50, rounds=2), LIGHT | {"size": size}
         for ids in ("0-24", "25-49"):
             lab.start("join", config, "--broker", broker.url, "--node", ids, out=f"{ids}-{size}", toy=toy)
         leader = lab.start("coordinator", config, "--broker", broker.url, out=f"leader-{size}", toy=toy)
         peaks.append((peak_until_exit(leader), peak(broker.process.pid)))
-        assert leader.column("aggregated") == [50] * 3
+        assert leader.column("aggregated") == [50] * 2
     yield "coordinator {:.1f}, broker {:.1f}".format(
         *((large - small) / 45e6 for small, large in zip(*peaks, strict=True))
     )

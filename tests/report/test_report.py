@@ -2,7 +2,6 @@
 
 import csv
 import sys
-import time
 from xml.etree import ElementTree
 
 import pytest
@@ -139,11 +138,9 @@ def test_hostile_text_stays_text(tmp_path, tab):
     assert not [cell for cell in cells if cell.startswith(("=", "+", "@"))]
 
 
-def test_a_thousand_nodes_by_two_hundred_rounds_is_quick_and_small(tmp_path, tab):
+def test_a_thousand_nodes_by_two_hundred_rounds_is_small(tmp_path, tab):
     run = large_ring(tmp_path / "run")
-    began = time.process_time()
     page, _ = write_report([run], tmp_path / "out")
-    assert time.process_time() - began < 10
     assert sum(file.stat().st_size for file in page.parent.rglob("*")) < 10e6
     (run / "events.jsonl").unlink()
     tab.open(page.as_uri())

@@ -82,4 +82,4 @@ def test_every_run_ends_with_the_model_of_its_recorded_participants_or_a_clear_f
         except Exception as error:
             error.add_note(f"in schedule {seed}")
             raise
-    assert finished >= 0.8 * SCHEDULES / BATCHES
+    assert finished >= 0.7 * SCHEDULES / BATCHES

@@ -203,7 +203,7 @@ def test_injected_faults_act_on_the_real_connection(lab):
     broker = lab.broker()
     proxy = lab.proxy(broker)
     faults = {"schedule": [{"node": 0, "rounds": [2]}], "partitions": [{"nodes": [1], "round": 3, "seconds": 0.3}]}
-    faults |= {"latency": 0.01, "jitter": 0.01, "bandwidth": 50, "loss": 0.02, "duplicate": 0.2, "reorder": 0.1}
+    faults |= {"latency": 0.01, "jitter": 0.01, "bandwidth": 50, "loss": 0.02, "duplicate": 1, "reorder": 0.1}
     config = lab.config(nodes=2, rounds=3, faults=faults, round={"grace": 30})
     run = lab.run("run", config, "--broker", proxy.url, out="out", toy={"size": 50_000})
     assert run.column("aggregated") == [2, 1, 2]
