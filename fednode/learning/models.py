@@ -31,7 +31,10 @@ def build_module(config: Config, supplied: Supplied, description: DataDescriptio
         seed_generators(derive(config.seed, "model"))
         if source is None:
             with _default_dtype(torch.float32):
-                return named_model(config.model, description.input_shape, outputs)
+                built = named_model(config.model, description.input_shape, outputs)
+            if description.form == "table" and description.task == "classification" and description.input_scale:
+                _keep_variance(built)
+            return built
         module = source if isinstance(source, nn.Module) else source()
         if not isinstance(module, nn.Module):
             raise UsageError(f"model: the function must return a torch.nn.Module, not {type(module).__name__}")
@@ -43,6 +46,12 @@ def build_module(config: Config, supplied: Supplied, description: DataDescriptio
             with torch.no_grad():
                 module.eval()(Feeder(module).inputs(np.zeros((2, *description.input_shape), description.input_dtype)))
         return module.train()
+
+
+def _keep_variance(module: nn.Module) -> None:
+    """He's initialisation of the hidden layers. Torch's own is so small that a short table runs out of steps."""
+    for layer in [layer for layer in module.modules() if isinstance(layer, nn.Linear)][:-1]:
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from fednode.errors import UsageError
+from fednode.errors import RunError, UsageError
 from fednode.roles.host import Checkpoint
 from fednode.runs.files import replacing
 from fednode.schemas.records import FORMAT
@@ -24,6 +24,8 @@ def save_checkpoints(path: Path, checkpoints: Mapping[str, Checkpoint]) -> None:
     names: dict[int, str] = {}
 
     def refer(array: Array) -> dict[str, Any]:
+        if not isinstance(array, np.ndarray | np.generic) or array.dtype.hasobject:
+            raise RunError(f"an algorithm's state holds a {type(array).__name__}; keep to arrays and JSON values")
         name = names.setdefault(id(array), str(len(names)))
         tensors[name] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         return {_ARRAY: name, "dtype": array.dtype.name, "shape": array.shape}
