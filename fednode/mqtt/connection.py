@@ -77,11 +77,8 @@ class Connection:
         then: Callable[[], None] | None = None,
     ) -> None:
         if self._connected and self._client:
-            # A clearing needs no receipt of its own, unless without one it would overtake what paho has queued.
-            plain = not payload and then is None and len(self._unacknowledged) < self._client.max_inflight_messages
-            sent = self._client.publish(topic, payload, 0 if plain else 1, retain, self._expiry if expires else None)
-            if not plain:
-                self._unacknowledged[sent.mid] = (topic, then)
+            sent = self._client.publish(topic, payload, 1, retain, self._expiry if expires else None)
+            self._unacknowledged[sent.mid] = (topic, then)
 
     def subscribe(self, filters: Sequence[str]) -> None:
         if self._connected and self._client:
