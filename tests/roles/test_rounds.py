@@ -143,3 +143,27 @@ def test_churn_takes_nodes_away_and_brings_them_back():
         "0" in event["aggregated"]
         for event in world(nodes=6, rounds=30, faults=faults, round={"grace": 1}).play().of_kind("round")
     ]
+
+
+def test_a_dead_predecessors_status_that_a_bridge_hands_on_is_not_taken_for_a_twin():
+    played = world(faults=SLOW_NODE)
+    stale = b'{"v": 1, "role": "client", "state": "online", "instance": "0"}'
+    played.at(10, played.broker.publish, "fednode/demo/0/status", stale, True)
+    assert counts(played.play()) == [3, 3, 3]
+    assert played.outcomes["0"].status == "finished"
+
+
+@pytest.mark.parametrize("slow", ["up", "down"])
+def test_chunks_that_are_only_slow_are_not_sent_twice(slow):
+    played = world(nodes=1, rounds=1, codec="none", fleet={"link": {slow: 0.05}}, toy={"size": 100_000})
+    chunks, publish = [], played.broker.publish
+
+    def note_chunks(topic, payload, retain):
+        if payload and topic.count("/") == 7:
+            chunks.append((topic, played.timeline.time))
+        publish(topic, payload, retain)
+
+    played.broker.publish = note_chunks
+    ended = played.play().of_kind("round")[0]["time"]
+    in_round = [topic for topic, time in chunks if time < ended]
+    assert len(in_round) == len(set(in_round)) == 14
