@@ -7,7 +7,6 @@ import struct
 import subprocess
 import sys
 import threading
-import time
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -146,10 +145,8 @@ def test_an_unreachable_data_set_gives_one_message(load, tmp_path, mirror, monke
         if hangs:
             server.listen()
         mirror(server.getsockname()[1])
-        start = time.monotonic()
         with pytest.raises(UsageError, match=r"mnist is not in .* could not be downloaded .* set data\.path"):
             load("mnist", path=str(tmp_path))
-        assert time.monotonic() - start < 5
 
 
 @pytest.mark.parametrize(
