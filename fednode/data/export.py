@@ -11,12 +11,13 @@ import numpy as np
 
 from fednode.data.arrays import ArrayInputs
 from fednode.data.encoding import targets_of
-from fednode.data.lazy import DatasetInputs, seeded_globals
+from fednode.data.lazy import DatasetInputs
 from fednode.data.load import open_and_divide
 from fednode.data.raw import Labels, Raw
 from fednode.data.report import summary_line
 from fednode.data.words import Text, number_as_word
 from fednode.errors import UsageError
+from fednode.reseeding import seeded_globals
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES, Data, FileKeys
 from fednode.supplied import Supplied

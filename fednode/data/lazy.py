@@ -1,9 +1,5 @@
 """A user's Dataset, read an item at a time so that its random transforms keep working."""
 
-import random
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +9,7 @@ from fednode.data.arrays import ArrayInputs, as_inputs, as_labels, indexed
 from fednode.data.labels import encode_labels
 from fednode.data.raw import Raw
 from fednode.errors import UsageError
+from fednode.reseeding import seeded_globals
 from fednode.schemas.dataset import DataDescription, Form, InputSummary
 from fednode.usercode import blamed_on
 from fednode.wire.layout import Array
@@ -30,20 +27,6 @@ def as_array(name: str, value: Any) -> Array:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         raise UsageError(f"{name}: the examples differ in shape; resize or pad them to one shape") from None
-
-
-@contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    """The user's code draws the same numbers in every process, and the caller's generators stay as they were."""
-    with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(seed)
-        yield
 
 
 def _item(name: str, dataset: Any, row: int, labelled: bool) -> tuple[Any, Any]:

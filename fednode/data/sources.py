@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from fednode.data.files import node_paths
-from fednode.data.lazy import seeded_globals
 from fednode.data.named import open_named
 from fednode.data.objects import by_node, is_one_data_set, is_path, read_object
 from fednode.data.raw import Raw, Request, Source
 from fednode.data.rosters import listed_groups, site_groups, with_ids
 from fednode.data.words import listed
 from fednode.errors import UsageError
+from fednode.reseeding import seeded_globals
 from fednode.schemas.base import OWN, is_code, suggestion
 from fednode.schemas.config import Config
 from fednode.schemas.data import NAMED_SOURCES, ON_NODES

@@ -1,9 +1,6 @@
 """The `learner:` hook: training in any framework, or in none."""
 
-import random
-import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -14,6 +11,7 @@ import numpy as np
 from fednode.errors import UsageError
 from fednode.jobs import Failure, Score, ScoreJob, State, Trained, TrainJob
 from fednode.learning.arrays import as_array
+from fednode.reseeding import seeded_globals
 from fednode.schemas.messages import MAX_METRICS
 from fednode.seeds import derive
 from fednode.usercode import blamed_on, describe_error
@@ -47,30 +45,12 @@ class Learner(Protocol):
     def fit(self, weights: dict[str, Array], context: Context) -> Fit: ...
 
 
-@contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seeds the global generators and puts them back, so that a learner that draws on them repeats itself."""
-    torch = sys.modules.get("torch")
-    saved = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    if torch:
-        torch.default_generator.manual_seed(seed)
-    try:
-        yield
-    finally:
-        random.setstate(saved[0])
-        np.random.set_state(saved[1])
-        if torch:
-            torch.set_rng_state(saved[2])
-
-
 class LearnerEngine:
     """One node's learner, or the coordinator's."""
 
     def __init__(self, make: Callable[[str | None], Learner], node: str | None, seed: int, name: str) -> None:
         self._node, self._seed, self._name = node, seed, name
-        with blamed_on(f"learner: {name}"), _seeded(derive(seed, "initial weights")):
+        with blamed_on(f"learner: {name}"), seeded_globals(derive(seed, "initial weights")):
             self._learner = make(node)
             for method in ("initial_weights", "fit"):
                 if not callable(getattr(self._learner, method, None)):
@@ -90,7 +70,7 @@ class LearnerEngine:
         return {"learner": f"{self._name}, with {sum(part.size for part in self.layout.parts):,} weights"}
 
     def initial_weights(self) -> Weights:
-        with blamed_on(f"learner: {self._name}"), _seeded(derive(self._seed, "initial weights")):
+        with blamed_on(f"learner: {self._name}"), seeded_globals(derive(self._seed, "initial weights")):
             tensors, self._initial = self._initial or _as_arrays(self._learner.initial_weights()), None
             return self.layout.pack(tensors)
 
@@ -117,7 +97,7 @@ class LearnerEngine:
 
     def _guarded(self, seed: int, work: Callable[[Any], Any], job: object) -> Any:
         try:
-            with _seeded(seed):
+            with seeded_globals(seed):
                 return work(job)
         except LayoutError as error:
             return Failure(f"fit() returned the wrong weights: {error}")

@@ -129,7 +129,7 @@ class AveragingPeer(Peer):
         """Tries a thin round again while a missing neighbour could still come. None if it stays thin."""
         least = self.limits.min_nodes
         while len(shares) + 1 < least:
-            shortfall = f"{len(shares) + 1} usable update(s), where round.min_nodes is {least}"
+            shortfall = self.shortfall(len(shares) + 1)
             self.set_back(shortfall, self.limits.retries)
             self.host.report(Retried(by=self.node, round=self.round, attempt=self.setbacks - 1, detail=shortfall))
             missing = [node for node in self.others if self.heard(node) in (("offline", ""), ("deadline", ""))]

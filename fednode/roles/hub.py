@@ -107,7 +107,7 @@ class Hub(Role):
         self.vanished = set() if faults.quiet else {node for node in cohort if faults.drops(node, self.round, attempt)}
 
     def try_again(self, attempt: int, useful: int, drops: Iterable[Dropped]) -> None:
-        shortfall = f"{useful} usable update(s), where round.min_nodes is {self.limits.min_nodes}"
+        shortfall = self.shortfall(useful)
         if attempt >= self.limits.retries:
             raise RunError(
                 f"round {self.round} failed {attempt + 1} time(s), last with {shortfall}.{list_reasons(drops)}"

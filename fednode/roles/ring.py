@@ -81,7 +81,7 @@ class RingPeer(Peer):
             if work and self.node in members:
                 self.keeper.state = work.state
         else:
-            shortfall = f"{len(members)} usable update(s), where round.min_nodes is {self.limits.min_nodes}"
+            shortfall = self.shortfall(len(members))
             self.set_back(shortfall, self.limits.retries)
             self.host.report(Retried(by=self.node, round=self.round, attempt=self.setbacks - 1, detail=shortfall))
             self._last_members = 0

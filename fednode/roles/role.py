@@ -142,6 +142,9 @@ class Role(ABC):
                 Rejected(by=self.node, round=self.round, sender=sender, reason=refusal.reason, detail=detail)
             )
 
+    def shortfall(self, useful: int) -> str:
+        return f"{useful} usable update(s), where round.min_nodes is {self.limits.min_nodes}"
+
     def notice(self, text: str) -> None:
         self.host.report(Notice(by=self.node, round=self.round, text=text))
 
