@@ -11,7 +11,7 @@ from fednode.display import Display
 from fednode.launch import start
 from fednode.launch.objects import split_settings
 from fednode.launch.request import Request
-from fednode.mqtt.address import Access, resolve
+from fednode.mqtt.access import Access, resolve
 from fednode.runs.recorder import Ending
 from fednode.runs.stored import StoredRun
 from fednode.runs.tally import Row

@@ -13,7 +13,7 @@ from fednode.runs.tally import VIRTUAL, Row
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
 from fednode.schemas.records import CaughtUp, Dropped, NodeTrained, Notice, Record, Rejected, Retried, Waiting
-from fednode.wording import REASONS, printable, scores_text, size_text, time_text
+from fednode.wording import REASONS, counted, printable, scores_text, size_text, time_text
 
 if TYPE_CHECKING:
     from rich.progress import Progress
@@ -27,7 +27,7 @@ class Display(Watcher):
     def __init__(self) -> None:
         self._lock = RLock()
         self._bar: Progress | None = None
-        self._rounds, self._coordinated = 0, True
+        self._rounds, self._coordinated, self._federated = 0, True, True
         self._drops: defaultdict[tuple[int, str, str], dict[str, None]] = defaultdict(dict)
         self._lines = 0
         self._said_waiting: tuple[str, float] = ("", 0)
@@ -42,7 +42,7 @@ class Display(Watcher):
 
     def on_plan(self, config: Config, lines: Mapping[str, str], first_round: int) -> None:
         self.__exit__()
-        self._rounds, self._coordinated = config.rounds, config.coordinated
+        self._rounds, self._coordinated, self._federated = config.rounds, config.coordinated, not config.baseline
         self._say("\n".join(f"{key:<10}  {line}" for key, line in lines.items()))
         if sys.stderr.isatty():
             from rich import progress
@@ -98,7 +98,7 @@ class Display(Watcher):
             scores_text(scores or {"train loss": row["train_loss"]}, row["accuracy_std"]),
             f"epsilon {row['epsilon']:.3g}" if row.get("epsilon") else "",
             f"{row['aggregated']}/{row['selected']} nodes",
-            f"{size_text(row['bytes_up'] or 0)} up, {size_text(row['bytes_down'] or 0)} down",
+            f"{size_text(row['bytes_up'] or 0)} up, {size_text(row['bytes_down'] or 0)} down" * self._federated,
             time_text(row["seconds"] or 0) + (f" ({time_text(row[VIRTUAL] or 0)} virtual)" if VIRTUAL in row else ""),
         ]
         self._say("  ".join(filter(None, parts)))
@@ -114,13 +114,15 @@ class Display(Watcher):
             took = f" in {time_text(summary.seconds)}" if ending.history else ""
             virtual = f" ({time_text(summary.virtual_seconds)} virtual)" if summary.virtual_seconds else ""
             scores = f": {scores_text(summary.metrics, summary.accuracy_std)}" if summary.metrics else ""
-            self._say(f"Finished {summary.rounds} rounds{took}{virtual}{scores}\nResults are in {ending.path}")
+            self._say(
+                f"Finished {counted(summary.rounds, 'round')}{took}{virtual}{scores}\nResults are in {ending.path}"
+            )
 
     def _on_waiting(self, record: Waiting) -> None:
         named = name_some(record.nodes, record.count)
         who = "the coordinator" if record.nodes == [COORDINATOR] else f"node{'s' * (record.count > 1)} {named}"
         if record.nodes and record.nodes[0] == "new node":
-            who = f"{record.count} more node(s)"
+            who = counted(record.count, "more node")
         text = f"Waiting for {who + ' ' if record.count else ''}{record.purpose}"
         if self._bar:
             self._bar.update(self._task, description=printable(text))
@@ -136,7 +138,8 @@ class Display(Watcher):
         for (round_, reason, detail), nodes in drops.items():
             if reason != "surplus":
                 self.on_notice(
-                    f"round {round_}: node {name_some(sorted(nodes, key=lambda node: (len(node), node)))} "
+                    f"round {round_}: node{'s' * (len(nodes) > 1)} "
+                    f"{name_some(sorted(nodes, key=lambda node: (len(node), node)))} "
                     f"{REASONS[reason]}{f': {detail}' if detail else ''}"
                 )
 

@@ -19,7 +19,16 @@ class RunError(FednodeError):
     """A run that could not go on."""
 
 
-def name_some(names: Sequence[str], count: int | None = None) -> str:
+def one_line(text: object) -> str:
+    return " ".join(str(text).split())
+
+
+def check_format(file: object, stored: int, newest: int) -> None:
+    if stored > newest:
+        raise UsageError(f"{file} has format {stored}, and this fednode reads up to {newest}; upgrade fednode")
+
+
+def name_some(names: Sequence[str], count: int | None = None, most: int = 8) -> str:
     """A few of `count` names, for a message."""
     count = len(names) if count is None else count
-    return ", ".join(names[:8]) + (f" and {count - 8:,} more" if count > 8 else "")
+    return ", ".join(names[:most]) + (f" and {count - most:,} more" if count > most else "")

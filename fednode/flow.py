@@ -60,6 +60,11 @@ class Pending(Generic[T]):
         return self._value
 
 
+def at_once(work: Callable[[], T]) -> Pending[T]:
+    pending: Pending[T] = Pending()
+    return pending.settle(work)
+
+
 class Flow:
     __slots__ = ("_coroutine", "_on_error", "over")
 

@@ -3,20 +3,35 @@
 import random
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 
 
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def borrowed_globals() -> Iterator[None]:
+    """Afterwards the caller's generators are as they were."""
+    torch = sys.modules.get("torch")
+    python, numpy, torchs = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        if torch:
+            torch.set_rng_state(torchs)
+
+
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """The user's code draws the same numbers in every process, and the caller's generators stay as they were."""
-    with ExitStack() as restore:
-        restore.callback(random.setstate, random.getstate())
-        restore.callback(np.random.set_state, np.random.get_state())
-        random.seed(seed)
-        np.random.seed(seed % 2**32)
-        if torch := sys.modules.get("torch"):
-            restore.callback(torch.set_rng_state, torch.get_rng_state())
-            torch.default_generator.manual_seed(seed)
+    """The user's code draws the same numbers in every process."""
+    with borrowed_globals():
+        seed_globals(seed)
         yield

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fednode.errors import FednodeError, UsageError
+from fednode.errors import FednodeError, UsageError, one_line
 from fednode.schemas.base import OWN, suggestion
 
 _NOT_THE_USERS = (
@@ -24,7 +24,7 @@ def describe_error(error: BaseException) -> str:
     """The exception, and the last place in the user's own code that it passed."""
     frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_NOT_THE_USERS)]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
-    text = " ".join(str(error).split())[:800]
+    text = one_line(error)[:800]
     return (text if isinstance(error, FednodeError) else f"{type(error).__name__}: {text}") + place
 
 
@@ -53,7 +53,7 @@ def load_function(key: str, reference: str) -> Callable[..., Any]:
     file, _, name = reference.rpartition(":")
     path = Path(file)
     if not path.is_file():
-        raise UsageError(f"{key}: there is no file {path}")
+        raise UsageError(f"{key}: there is no file {path}; if it has moved, name it with --set {key}=...")
     with blamed_on(f"{key}: {path.name}"):
         module = _import_file(path)
     function: Callable[..., Any] | None = getattr(module, name, None)

@@ -8,9 +8,9 @@ REASONS = {
     "deadline": "missed the deadline",
     "error": "raised an error",
     "invalid": "sent an invalid update",
-    "surplus": "was not needed",
-    "stale": "sent an update that was too stale",
-    "out_of_step": "is in a later round",
+    "surplus": "answered after enough others had",
+    "stale": "sent an update that was too old",
+    "out_of_step": "was in another round than its neighbour",
     "finished": "has finished",
 }
 
@@ -18,6 +18,10 @@ REASONS = {
 def printable(text: str) -> str:
     """Other nodes' text must not steer the terminal."""
     return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"
 
 
 def size_text(count: float) -> str:

@@ -2,6 +2,7 @@
 arXiv 1710.06963: Poisson sampling, clipped updates, Gaussian noise and a fixed denominator.
 """
 
+import math
 import warnings
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
@@ -59,6 +60,11 @@ class Mechanism:
 
     def epsilon(self, releases: int) -> float:
         return epsilon_of(self._rate, self.noise, releases, self.settings.delta)
+
+    def noise_ratio(self, weights: int) -> float:
+        """The length of a round's noise, in multiples of the longest mean update."""
+        draws = self.denominator if self.on_node else 1
+        return self.noise * math.sqrt(weights * draws) / self.denominator
 
     def sample(self, round_: int) -> Sequence[str]:
         nodes = self._config.node_ids

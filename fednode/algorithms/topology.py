@@ -8,6 +8,7 @@ from itertools import combinations, count
 from fednode.errors import UsageError
 from fednode.schemas.config import Config, Topology
 from fednode.seeds import derive
+from fednode.wording import counted
 
 Graph = dict[str, tuple[str, ...]]
 """Each node's neighbours. Both are in node order."""
@@ -79,7 +80,7 @@ def _check_edge_count(edges: int) -> None:
 def _torus(size: int, rows: int | None) -> Iterable[tuple[int, int]]:
     rows = rows or max(rows for rows in range(1, math.isqrt(size) + 1) if size % rows == 0)
     if size % rows or not 1 < rows < size:
-        raise UsageError(f"topology: {size} nodes do not fill a torus of at least 2 by 2 with {rows} row(s)")
+        raise UsageError(f"topology: {size} nodes do not fill a torus of at least 2 by 2 with {counted(rows, 'row')}")
     width = size // rows
     for index in range(size):
         yield index, index - index % width + (index + 1) % width
@@ -89,7 +90,7 @@ def _torus(size: int, rows: int | None) -> Iterable[tuple[int, int]]:
 def _random_regular(size: int, degree: int, seed: int) -> Iterable[tuple[int, int]]:
     if degree >= size or size * degree % 2 or (degree == 1 and size > 2):
         raise UsageError(
-            f"topology: no connected graph of {size} nodes gives each {degree} neighbour(s). "
+            f"topology: no connected graph of {size} nodes gives each {counted(degree, 'neighbour')}. "
             "The degree must be at least 2 and below the node count, and one of the two must be even"
         )
     _check_edge_count(size * degree // 2)

@@ -1,7 +1,6 @@
 """The commands that set a broker up, and check one."""
 
 import shlex
-import sys
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,10 +9,11 @@ import typer
 from typer import Argument, Option
 
 from fednode.cli.options import Overrides, RequiredSource, connecting
+from fednode.cli.output import tell
 from fednode.errors import UsageError, name_some
 
 if TYPE_CHECKING:
-    from fednode.mqtt.address import Access
+    from fednode.mqtt.access import Access
 
 app = typer.Typer()
 broker = typer.Typer(help="Make and run a broker with TLS and access rules.", no_args_is_help=True)
@@ -75,7 +75,9 @@ def init(
     _remind_of_sites(folder, [site for site in register.sites if site != MAIN])
     if not register.federations[settings.name].members:
         which = f" --name {settings.name}" * (len(register.federations) > 1) + where
-        print(f"Next:\n  fednode broker add-node {' '.join(settings.node_ids[:3]) or 'NAME'}{which}")
+        ids = settings.node_ids
+        names = f"0-{ids[-1]}" if isinstance(settings.nodes, int) else " ".join(ids) if 0 < len(ids) <= 8 else "NAMES"
+        print(f"Next:\n  fednode broker add-node {names}{which}")
         if settings.mode != "decentralized":
             print(f"  fednode broker add-node --role coordinator{which}")
         print(f"  fednode broker serve{where}")
@@ -124,8 +126,9 @@ def add_site(
     from fednode.mqtt.provision import changes
     from fednode.mqtt.provision.folder import editing
     from fednode.mqtt.provision.register import MAIN
+    from fednode.schemas.base import parse_name
 
-    if changes.parse_name(site) == MAIN:
+    if parse_name(site) == MAIN:
         raise UsageError(f"'{MAIN}' is the first broker, which `fednode broker init` sets up; choose another name")
     with editing(folder) as register:
         changes.put_site(register, site, host, port, standby=standby)
@@ -133,7 +136,7 @@ def add_site(
         print(f"The files in {folder / 'credentials'} now name both brokers; copy again those that are on devices")
     else:
         print(f"Put nodes there with: fednode broker add-node NAMES --site {site}{_dir_option(folder)}")
-    print(f"Then copy {folder / 'sites' / site} to {host[0]}, and there run: fednode broker serve --dir {site}")
+    print(f"Copy {folder / 'sites' / site} to {host[0]}, and there run: fednode broker serve --dir {site}")
 
 
 @broker.command()
@@ -170,7 +173,7 @@ def serve(
     from fednode.mqtt.provision.register import MAIN
 
     main = folder / serving.SITES / MAIN
-    serving.serve(main if main.is_dir() else folder, lambda text: print(text, file=sys.stderr))
+    serving.serve(main if main.is_dir() else folder, tell)
 
 
 @app.command()

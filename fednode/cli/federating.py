@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from fednode.cli.options import Dashboard, Out, Overrides, RequiredSource, Resume, Source, Tensorboard, connecting
+from fednode.cli.output import tell
 from fednode.errors import UsageError
 
 if TYPE_CHECKING:
     from fednode.launch.request import Request
-    from fednode.mqtt.address import Access
+    from fednode.mqtt.access import Access
     from fednode.runs.recorder import Ending
 
 Start = Callable[["Request"], "Ending"]
@@ -45,7 +47,12 @@ def _show(start: Start, request: "Request") -> "Ending":
 
 
 def _launch(start: Start, request: "Request") -> None:
-    ending = _show(start, request)
+    with ExitStack() as aftermath:
+        ending = _show(start, replace(request, aftermath=aftermath))
+        if request.dashboard and ending.summary.status == "finished" and sys.stdin.isatty() and sys.stderr.isatty():
+            tell("The dashboard stays up until you press Enter")
+            with suppress(KeyboardInterrupt):
+                sys.stdin.readline()
     if ending.error:
         raise ending.error
     if ending.summary.status == "interrupted":
@@ -148,15 +155,10 @@ def join(
 
 def _stay(start: Start, request: "Request", folder: Path) -> None:
     from fednode.mqtt.staying import stay
-    from fednode.wording import printable
 
     if replace(request, out=folder, resume=True).resolve()[0].mode == "decentralized":
         raise UsageError("--stay waits for a coordinator's next run, and peers have none; remove it")
-    stay(
-        lambda path: _show(start, replace(request, out=path, resume=True)),
-        folder,
-        lambda text: print(printable(text), file=sys.stderr),
-    )
+    stay(lambda path: _show(start, replace(request, out=path, resume=True)), folder, tell)
 
 
 @connecting

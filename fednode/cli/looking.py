@@ -1,16 +1,16 @@
 """The commands that watch, draw and compare runs."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option, Typer
 
 from fednode.cli.options import Overrides, Source, connecting
+from fednode.cli.output import print_table, tell
 from fednode.errors import UsageError
 
 if TYPE_CHECKING:
-    from fednode.mqtt.address import Access
+    from fednode.mqtt.access import Access
     from fednode.report.feed import Feed
 
 app = Typer()
@@ -19,24 +19,13 @@ _TARGET_HELP = "Count rounds, time and bytes to this accuracy, such as 0.9, or e
 Target = Annotated[float | None, Option(metavar="SCORE", help=_TARGET_HELP)]
 
 
-def _say(text: str) -> None:
-    from fednode.wording import printable
-
-    print(printable(text), file=sys.stderr, flush=True)
-
-
 def _feed(run: Path | None, access: "Access | None", name: str | None) -> "Feed":
     from fednode.report.broker import BrokerFeed
     from fednode.report.folders import FolderFeed
     from fednode.runs.folder import read_summary
-    from fednode.schemas.base import check_name
 
     if access and not run:
-        access.check_federation(name)
-        try:
-            return BrokerFeed(access.broker, check_name(name) if name else access.federation)
-        except ValueError as error:
-            raise UsageError(f"--name: {error}") from None
+        return BrokerFeed(access.broker, access.choose_federation(name))
     if access or not run:
         raise UsageError("give either a run's folder or --broker URL, such as: fednode dashboard runs/digits")
     if name:
@@ -64,8 +53,8 @@ def dashboard(
     feed = _feed(run, access, name)
     listener, url = listen(port)
     if run and not run.exists():
-        _say(f"{run} does not exist yet, so the page waits for it")
-    _say(f"The dashboard is at {url} until you press Ctrl-C")
+        tell(f"{run} does not exist yet, so the page waits for it")
+    tell(f"The dashboard is at {url} until you press Ctrl-C")
     Dashboard(feed).show(listener)
 
 
@@ -85,19 +74,13 @@ def report(
 
 
 def _report(runs: list[Path], out: Path, target: float | None) -> None:
-    from rich.cells import cell_len
 
     from fednode.report.export import write_report
 
     page, table = write_report(runs, out, target)
-    rows = table.text_rows()
-    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print(
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+    print_table(table.text_rows())
     print(table.caption(), flush=True)
-    _say(f"The report is {page}, with its table and figures beside it")
+    tell(f"The report is {page}, with its table and figures beside it")
 
 
 @app.command()
@@ -122,9 +105,9 @@ def sweep(
     require("A sweep's report", "vl_convert")
     folder, trials = plan_sweep(config, overrides or (), over or (), seeds, out)
     try:
-        failures = run_sweep(trials, processes, _say)
+        failures = run_sweep(trials, processes, tell)
     except KeyboardInterrupt:
-        _say("Interrupted. Give the same command to go on.")
+        tell("Interrupted. Give the same command to go on.")
         raise Exit(130) from None
     if finished := [trial.path for trial in trials if trial.path not in failures]:
         _report(finished, folder, target)

@@ -5,10 +5,12 @@ import os
 import signal
 import sys
 import threading
+from typing import Annotated
 
 import typer
 
 from fednode.cli import deploying, federating, looking, using
+from fednode.cli.output import tell
 from fednode.errors import FednodeError
 
 app = typer.Typer(
@@ -25,14 +27,27 @@ for group in (using.app, looking.app, deploying.app):
     app.add_typer(group)
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"fednode {version('fednode')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="fednode")
     except FednodeError as error:
-        from fednode.wording import printable
-
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        tell(f"Error: {error}")
         _exit(error.exit_status)
     except SystemExit as request:
         _exit(int(request.code or 0))

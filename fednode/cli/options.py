@@ -38,7 +38,7 @@ _CONNECTION: dict[str, tuple[Any, Any]] = {
         False,
     ),
 }
-"""The arguments of `fednode.mqtt.address.resolve`, with their defaults."""
+"""The arguments of `fednode.mqtt.access.resolve`, with their defaults."""
 
 
 def connecting(command: Callable[..., None]) -> Callable[..., None]:
@@ -51,7 +51,7 @@ def connecting(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def connected(**arguments: Any) -> None:
-        from fednode.mqtt.address import resolve
+        from fednode.mqtt.access import resolve
 
         options = {name: arguments.pop(name) for name in _CONNECTION}
         command(access=None if optional and not any(options.values()) else resolve(**options), **arguments)

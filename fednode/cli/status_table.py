@@ -1,20 +1,16 @@
 """Prints what `fednode status` finds."""
 
-from fednode.errors import UsageError, name_some
-from fednode.mqtt.address import Access
+from fednode.errors import name_some
+from fednode.mqtt.access import Access
 from fednode.mqtt.status import Sighting, Survey
-from fednode.schemas.base import COORDINATOR, check_name
+from fednode.schemas.base import COORDINATOR
 from fednode.schemas.messages import Progress, Status
 from fednode.wording import printable
 
 
 def show_status(access: Access, federation: str | None) -> None:
-    access.check_federation(federation)
-    broker, federation = access.broker, federation or access.federation
-    try:
-        found = Survey(broker, federation and check_name(federation)).take()
-    except ValueError as error:
-        raise UsageError(f"--name: {error}") from None
+    broker, federation = access.broker, access.choose_federation(federation)
+    found = Survey(broker, federation).take()
     if not found:
         print(f"No federation{f' named {federation}' if federation else ''} has been seen at {broker}.")
         if broker.username and not access.identity:
@@ -23,7 +19,8 @@ def show_status(access: Access, federation: str | None) -> None:
         statuses = {node: sighting.status for node, sighting in seen.items() if sighting.status}
         nodes = sorted(statuses, key=lambda node: (node != COORDINATOR, len(node), node))
         online = sum(status.state == "online" for node, status in statuses.items() if node != COORDINATOR)
-        print(printable(f"{name}: {online} of {len(statuses) - (COORDINATOR in statuses)} nodes online"))
+        known = len(statuses) - (COORDINATOR in statuses)
+        print(printable(f"{name}: {online} of {known} nodes online" if known else f"{name}: no node has come yet"))
         width = max(map(len, nodes), default=0)
         for node in nodes:
             status = statuses[node]

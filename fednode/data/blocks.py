@@ -2,13 +2,13 @@
 
 import math
 import mmap
-import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
 
+from fednode.processes import core_count
 from fednode.wire.layout import Array
 
 A = TypeVar("A")
@@ -35,5 +35,5 @@ def on_threads(work: Callable[[A], B], items: Sequence[A], worthwhile: bool = Tr
     """NumPy and Arrow release the GIL. Of several errors, the first item's is raised."""
     if len(items) < 2 or not worthwhile:
         return list(map(work, items))
-    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as threads:
+    with ThreadPoolExecutor(min(_MOST_THREADS, core_count())) as threads:
         return list(threads.map(work, items))

@@ -11,11 +11,13 @@ import numpy as np
 
 from fednode.data.agreement import table_fields
 from fednode.data.encoding import targets_of
+from fednode.data.files import TABLE_SUFFIXES
 from fednode.data.holdout import hold_out
 from fednode.data.labels import agree_on_labels, summarise_labels
 from fednode.data.load import load_data
-from fednode.data.raw import Raw, Request
+from fednode.data.raw import Raw, ReadRequest
 from fednode.data.sheet import Sheet
+from fednode.data.sources import request_of
 from fednode.data.table import expected_headers, from_sheet, label_header
 from fednode.data.table_files import frame_sheet, read_sheet
 from fednode.data.words import key_of, listed, natural_order
@@ -27,8 +29,6 @@ from fednode.schemas.dataset import DataDescription
 from fednode.seeds import generator
 from fednode.supplied import Supplied
 from fednode.wire.layout import Array
-
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".parquet")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Holding:
 def open_columns(config: Config, supplied: Supplied) -> "_Table | _Arrays":
     source: Any = config.data.source
     source = supplied.device_data if source == ON_NODES else supplied.data if source == OWN else Path(source)
-    if hasattr(source, "iloc") or (isinstance(source, Path) and source.suffix.lower() in _TABLE_SUFFIXES):
+    if hasattr(source, "iloc") or (isinstance(source, Path) and source.suffix.lower() in TABLE_SUFFIXES):
         return _Table(config, source)
     if config.data.source == ON_NODES:
         raise UsageError(
@@ -105,7 +105,7 @@ class _Table:
         if config.data.test:
             raise UsageError("data.test has no effect on a table in vertical mode, where data.holdout sets rows aside")
         self._config, self._reading, self._own = config, config.data.reading, config.data.source == ON_NODES
-        expected = [config.vertical.id] if config.vertical.id else expected_headers(Request(self._reading))
+        expected = [config.vertical.id] if config.vertical.id else expected_headers(ReadRequest(self._reading))
         self._sheet: Sheet = (
             read_sheet(source, self._reading, expected)
             if isinstance(source, Path)
@@ -156,7 +156,7 @@ class _Table:
         # The reader wants an input, so it gets the label once more, as a column that is never used.
         alone = replace(sheet, columns=dict.fromkeys((label, f"{label} (again)"), sheet.columns[label]))
         reading = self._reading.model_copy(update={"label": label, "categorical": (), "numeric": (), "ignore": ()})
-        raw = from_sheet(alone, Request(reading, classifying=config.task == "classification" or bool(reading.classes)))
+        raw = from_sheet(alone, replace(request_of(config, None), reading=reading))
 
         def encode(rows: Array, training: int) -> tuple[Array, DataDescription]:
             summary = summarise_labels(config, raw, rows[:training], config.data.normalize is not False)
@@ -184,7 +184,7 @@ class _Table:
         }
         data = self._config.data.model_copy(update={**here, "ignore": (), "label": None})
         own = replace(sheet, columns={header: sheet.columns[header] for header in headers})
-        raw = from_sheet(own, Request(data.reading, labelled=False))
+        raw = from_sheet(own, ReadRequest(data.reading, labelled=False))
         summary = "; ".join((f"{sheet.name}: {len(raw.rows):,} rows of {listed(headers)}", *raw.notes))
         return Holding(
             self._ids(raw), partial(self._encode_inputs, self._config.model_copy(update={"data": data}), raw), summary

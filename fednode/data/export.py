@@ -1,7 +1,6 @@
 """A split as `fednode partition` shows it, and as files to copy to devices."""
 
 import csv
-import re
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fednode.cells import escaped
 from fednode.data.arrays import ArrayInputs
 from fednode.data.encoding import targets_of
 from fednode.data.lazy import DatasetInputs
@@ -130,21 +130,15 @@ def _write_table(path: Path, raw: Raw, rows: Array) -> None:
     columns = {**raw.inputs.columns, str(raw.label_column): raw.labels}
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(map(_inert, columns))
+        writer.writerow(map(escaped, columns))
         writer.writerows(zip(*(_cells(values[rows]) for values in columns.values()), strict=True))
 
 
 def _cells(values: Labels) -> list[str]:
     if isinstance(values, Text):
-        words = [*map(_inert, values.words), ""]
+        words = [*map(escaped, values.words), ""]
         return [words[code] for code in values.codes.tolist()]
     return ["" if value != value else number_as_word(value) for value in values.tolist()]
-
-
-def _inert(word: str) -> str:
-    from fednode.data.sheet import FORMULA_START
-
-    return f"'{word}" if re.match(FORMULA_START, word) else word
 
 
 def _write_arrays(path: Path, raw: Raw, rows: Array) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fednode.data.arrays import from_arrays
-from fednode.data.raw import Raw, Request
+from fednode.data.raw import Raw, ReadRequest
 from fednode.data.words import listed, natural_order
 from fednode.errors import UsageError
 from fednode.schemas.base import suggestion
@@ -23,12 +23,16 @@ _INPUT_NAMES = ("x", "data", "features", "inputs", "images", "arr_0")
 _LABEL_NAMES = ("y", "labels", "label", "target", "targets", "arr_1")
 
 
-@contextmanager
-def readable(path: Path) -> Iterator[None]:
+def check_exists(path: Path) -> None:
     if not path.exists():
         siblings = [entry.name for entry in _entries(path.parent)] if path.parent.is_dir() else []
         hint = suggestion(path.name, siblings) if siblings else ""
         raise UsageError(f"there is no file or folder {path}" + (f"; {hint}" if hint.endswith("?") else ""))
+
+
+@contextmanager
+def readable(path: Path) -> Iterator[None]:
+    check_exists(path)
     try:
         yield
     except OSError as error:
@@ -48,7 +52,7 @@ def _is_image(path: Path) -> bool:
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
-def read_path(path: Path, request: Request) -> tuple[Raw, Raw | None]:
+def read_path(path: Path, request: ReadRequest) -> tuple[Raw, Raw | None]:
     """One data set, and the test set that comes with it."""
     suffix = path.suffix.lower()
     with readable(path):
@@ -91,7 +95,7 @@ def node_paths(folder: Path, test: Path | None) -> list[tuple[str, Path]]:
     return found
 
 
-def _image_folder(folder: Path, request: Request) -> Raw:
+def _image_folder(folder: Path, request: ReadRequest) -> Raw:
     from fednode.data.images import read_images
 
     files = []
@@ -114,7 +118,7 @@ def read_npz(path: Path) -> dict[str, Array]:
         raise UsageError(f"{path} cannot be read ({error}); save numbers or strings with numpy.savez") from None
 
 
-def _npz(path: Path, request: Request) -> tuple[Raw, Raw | None]:
+def _npz(path: Path, request: ReadRequest) -> tuple[Raw, Raw | None]:
     arrays = {name.lower(): array for name, array in read_npz(path).items()}
     classes = tuple(map(str, arrays["classes"].ravel().tolist())) if "classes" in arrays else ()
 

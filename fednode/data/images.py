@@ -7,16 +7,17 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fednode.data.arrays import ArrayInputs
-from fednode.data.raw import Raw, Request
+from fednode.data.raw import Raw, ReadRequest
 from fednode.data.words import Text
 from fednode.errors import UsageError
 from fednode.wire.layout import Array
+from fednode.wording import counted
 
 MAX_PIXEL_BYTES = 2**32
 _GREY_MODES = ("1", "L", "LA")
 
 
-def read_images(root: Path, files: list[Path], request: Request, skipped: int = 0) -> Raw:
+def read_images(root: Path, files: list[Path], request: ReadRequest, skipped: int = 0) -> Raw:
     """An image's class is the name of its folder directly under `root`."""
     names = [file.relative_to(root) for file in files]
     labels = None
@@ -46,7 +47,7 @@ def read_images(root: Path, files: list[Path], request: Request, skipped: int = 
             x[index] = pixels
     finally:
         threads.shutdown(cancel_futures=True)
-    notes = (f"{root}: {skipped:,} other {'file' if skipped == 1 else 'files'} not used",) if skipped else ()
+    notes = (f"{root}: {counted(skipped, 'other file')} not used",) if skipped else ()
     origins = np.array([name.as_posix() for name in names])
     inputs = ArrayInputs(str(root), x)
     return Raw(str(root), inputs, labels, np.arange(len(x)), lambda row: str(files[row]), notes=notes, origins=origins)

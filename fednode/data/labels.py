@@ -14,14 +14,12 @@ from fednode.errors import UsageError
 from fednode.schemas.base import OWN, is_code
 from fednode.schemas.config import Config
 from fednode.schemas.data import MAX_CLASSES, MAX_COLUMNS, MAX_WORD
-from fednode.schemas.dataset import DataDescription, LabelSummary
+from fednode.schemas.dataset import UNSCORED, DataDescription, LabelSummary
 from fednode.wire.layout import Array
 
 FEW_CLASSES = 20
 """Up to this many different whole numbers are taken for classes."""
 MAX_CLASS_NUMBER = 1_000_000
-UNSCORED = -100
-"""Marks a position that has no target, as in torch's cross-entropy."""
 
 
 def is_users(choice: str | None) -> bool:

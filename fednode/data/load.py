@@ -11,7 +11,8 @@ from fednode.data.agreement import agree, summary_of
 from fednode.data.division import Division, Shares, all_examples, cut, divide, own_examples, own_rows
 from fednode.data.encoding import encode, join
 from fednode.data.examples import Examples, FederatedData
-from fednode.data.raw import Raw, Request, Source
+from fednode.data.labels import is_users
+from fednode.data.raw import Raw, ReadRequest, Source
 from fednode.data.report import summary_line
 from fednode.data.sources import device_source, given_test, open_source, read_test
 from fednode.data.words import listed
@@ -22,7 +23,7 @@ from fednode.schemas.dataset import MAX_SUMMARY_BYTES, DataDescription, DataSumm
 from fednode.supplied import Supplied
 from fednode.wire.layout import Array
 
-__all__ = ["ModelInput", "agree", "load_data", "read_for_model", "roster_of", "summarise"]
+__all__ = ["ModelInput", "agree", "load_data", "loading_key", "read_for_model", "roster_of", "summarise"]
 
 
 class _Handover:
@@ -42,6 +43,12 @@ class _Handover:
 
 
 _handover = _Handover()
+
+
+def loading_key(config: Config) -> str:
+    """The same wherever the same examples are loaded. A user's own model or loss changes how they are read."""
+    asked = config.model_dump_json(include={"data", "task", "seed", "nodes"})
+    return f"{asked} {bool(config.model.local)} {is_users(config.model.kind)} {is_users(config.train.loss)}"
 
 
 def roster_of(config: Config, supplied: Supplied) -> tuple[str, ...] | None:
@@ -111,7 +118,7 @@ def open_and_divide(
 
     def test_set(description: DataDescription) -> Raw | None:
         settings.check_description(config, description)
-        return source.test if test is None else read_test("test", test, Request.under(description))
+        return source.test if test is None else read_test("test", test, ReadRequest.under(description))
 
     return source, divide(config, source, hosted, agreed, has_test, test_set), hosted
 
@@ -141,6 +148,6 @@ class ModelInput:
 
 def read_for_model(description: DataDescription, path_or_object: Any, need_labels: bool) -> ModelInput:
     """A new file, with a run's columns, scaling and classes."""
-    raw = read_test("the data", path_or_object, Request.under(description, need_labels))
+    raw = read_test("the data", path_or_object, ReadRequest.under(description, need_labels))
     rows = all_examples(raw, description.reading.window)
     return ModelInput(encode(description, raw, rows), rows if raw.origins is None else raw.origins[rows], raw.notes)

@@ -1,21 +1,17 @@
 """The data sets that have a name."""
 
 import gzip
-import pickle
-import struct
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from fednode.data.arrays import ArrayInputs, indexed
 from fednode.data.blocks import on_threads
+from fednode.data.named_files import read_cifar, read_idx
 from fednode.data.raw import Raw, Source
-from fednode.errors import UsageError
+from fednode.errors import UsageError, one_line
 from fednode.schemas.config import Config
 from fednode.wire.layout import Array
 
@@ -48,7 +44,6 @@ _FILES = {
     "cifar10": [*(f"data_batch_{number}" for number in range(1, 6)), "test_batch"],
     "cifar100": ["train", "test"],
 }
-_CIFAR_SHAPE = (3, 32, 32)
 
 
 def open_named(config: Config) -> Source:
@@ -64,10 +59,10 @@ def open_named(config: Config) -> Source:
     if name == "synthetic":
         x, y, test_x, test_y = _synthetic(len(config.node_ids), config.data.samples_per_node)
     elif name.startswith("cifar"):
-        *train, (test_x, test_y) = (_cifar_batch(file, name) for file in _locate(name, config.data.path))
+        *train, (test_x, test_y) = (read_cifar(file, name) for file in _locate(name, config.data.path))
         x, y = map(np.concatenate, zip(*train, strict=True))
     else:
-        x, y, test_x, test_y = on_threads(_idx, _locate(name, config.data.path))
+        x, y, test_x, test_y = on_threads(read_idx, _locate(name, config.data.path))
     return Source(raw(x, y), test=raw(test_x, test_y))
 
 
@@ -123,7 +118,7 @@ def _download(name: str, folder: Path, find: Callable[[], list[Path] | None]) ->
             return files
         reason = "its files were not in what came"
     except OSError as error:
-        reason = " ".join(str(error).split())[:200]
+        reason = one_line(error)[:200]
     raise UsageError(
         f"{name} is not in {folder}, and could not be downloaded ({reason}). Check the network, or set data.path "
         f"to a folder that holds {', '.join(_FILES[name])}"
@@ -139,47 +134,3 @@ def _find(name: str, root: Path) -> list[Path] | None:
         if len(files) == len(_FILES[name]):
             return files
     return None
-
-
-@contextmanager
-def _intact(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # Unpickling a damaged file can raise nearly anything.
-        raise UsageError(f"{file} cannot be read ({error}); delete it and fetch the data set again") from None
-
-
-def _idx(file: Path) -> Array:
-    with _intact(file):
-        content = file.read_bytes()
-        if content.startswith(b"\x1f\x8b"):
-            size = min(int.from_bytes(content[-4:], "little"), 4 * len(content) + 2**26)
-            content = zlib.decompress(content, wbits=31, bufsize=size + 1)
-        if content[:4] != (b"\0\0\x08\x03" if "images" in file.name else b"\0\0\x08\x01"):
-            raise ValueError("it is not the idx file that its name says")
-        shape = struct.unpack_from(f">{content[3]}I", content, 4)
-        values = np.frombuffer(content, np.uint8, offset=4 + 4 * len(shape)).reshape(shape)
-    return values[:, None] if values.ndim == 3 else values
-
-
-class _ArraysOnly(pickle.Unpickler):
-    """CIFAR's Python batches are pickles. This one can build arrays, and call nothing else."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core.", "numpy._core.")
-        allowed = ("numpy._core.multiarray._reconstruct", "numpy.ndarray", "numpy.dtype", "_codecs.encode")
-        if f"{module}.{name}" not in allowed:
-            raise pickle.UnpicklingError(f"it names {module}.{name}, which no CIFAR batch does")
-        return super().find_class(module, name)
-
-
-def _cifar_batch(file: Path, name: str) -> tuple[Array, Array]:
-    with _intact(file):
-        if file.suffix == ".bin":
-            labels = 1 if name == "cifar10" else 2
-            records = np.fromfile(file, np.uint8).reshape(-1, labels + int(np.prod(_CIFAR_SHAPE)))
-            return records[:, labels:].reshape(-1, *_CIFAR_SHAPE), records[:, labels - 1]
-        with file.open("rb") as stream:
-            batch = _ArraysOnly(stream, encoding="latin-1").load()
-        x = np.asarray(batch["data"], np.uint8).reshape(-1, *_CIFAR_SHAPE)
-        return x, np.array(batch["labels" if name == "cifar10" else "fine_labels"])

@@ -10,7 +10,7 @@ import numpy as np
 from fednode.data.arrays import from_arrays
 from fednode.data.files import read_path
 from fednode.data.lazy import as_array, from_dataset
-from fednode.data.raw import Raw, Request
+from fednode.data.raw import Raw, ReadRequest
 from fednode.errors import UsageError
 
 
@@ -63,12 +63,12 @@ def by_node(thing: Any) -> list[tuple[str, Any]]:
     return []
 
 
-def read_object(name: str, thing: Any, request: Request) -> tuple[Raw, Raw | None]:
+def read_object(name: str, thing: Any, request: ReadRequest) -> tuple[Raw, Raw | None]:
     """One data set, and the test set that comes with it."""
     return read_path(Path(thing), request) if is_path(thing) else (_read(name, thing, request), None)
 
 
-def _read(name: str, thing: Any, request: Request) -> Raw:
+def _read(name: str, thing: Any, request: ReadRequest) -> Raw:
     if _is_frame(thing):
         return _from_frame(name, thing, request)
     if _is_dataset(thing) or _is_example_list(thing):
@@ -89,14 +89,14 @@ def _read(name: str, thing: Any, request: Request) -> Raw:
     )
 
 
-def _from_frame(name: str, frame: Any, request: Request) -> Raw:
+def _from_frame(name: str, frame: Any, request: ReadRequest) -> Raw:
     from fednode.data.table import from_sheet
     from fednode.data.table_files import frame_sheet
 
     return from_sheet(frame_sheet(name, frame, request.reading), request)
 
 
-def _with_labels(name: str, frame: Any, y: Any, request: Request) -> Any:
+def _with_labels(name: str, frame: Any, y: Any, request: ReadRequest) -> Any:
     labels, header = as_array(name, y), request.reading.label or "label"
     if labels.size != len(labels) or len(labels) != len(frame):
         raise UsageError(f"{name}: y must hold one label for each of the {len(frame):,} rows, not {list(labels.shape)}")

@@ -44,7 +44,7 @@ class Raw:
 
 
 @dataclass(frozen=True)
-class Request:
+class ReadRequest:
     """How to read a file or an object."""
 
     reading: Reading

@@ -1,6 +1,5 @@
 """A table's cells, whichever kind of file they came from, read as numbers or as words."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fednode.cells import unescaped
 from fednode.data.numerals import SAMPLE, Readings, matches, plain_numbers, written_numbers
 from fednode.data.words import Text, key_of, tidy
 from fednode.errors import UsageError
@@ -19,16 +19,14 @@ from fednode.wire.layout import Array
 
 NO_VALUE = ("", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "?", "-", "--", "\u2013", "\u2014", "\\n")
 """What people write for an empty cell."""
-FORMULA_START = r"'*[-=+@\t\r]"
-"""A spreadsheet runs such text as a formula, unless it follows an apostrophe."""
 
 
 class MixedColumnError(UsageError):
     """Some cells are numbers and some are not."""
 
 
-def unescaped(word: str) -> str:
-    return tidy(word[1:] if re.match(f"'{FORMULA_START}", word) else word)
+def _as_word(cell: str) -> str:
+    return tidy(unescaped(cell))
 
 
 @dataclass(frozen=True)
@@ -141,7 +139,7 @@ class Sheet:
 
 
 def _as_words(codes: Array, spellings: Any, literal: Collection[str] = ()) -> Text:
-    words = tuple(map(unescaped, spellings.to_pylist()))
+    words = tuple(map(_as_word, spellings.to_pylist()))
     empty = [not word or (word.lower() in NO_VALUE and word.lower() not in literal) for word in words]
     return Text(np.where(np.append(empty, True)[codes], -1, codes) if any(empty) else codes, words)
 
@@ -170,7 +168,7 @@ def make_sheet(
         raise UsageError(f"{name} has {len(headers):,} columns, and the limit is {MAX_COLUMNS:,}; use an npz file")
     columns: dict[str, Any] = {}
     numbers: dict[str, int] = {}
-    for number, (header, cells) in enumerate(zip(map(unescaped, headers), arrays, strict=True), start=1):
+    for number, (header, cells) in enumerate(zip(map(_as_word, headers), arrays, strict=True), start=1):
         cells = cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
         if not header and _blank(cells).all():
             continue

@@ -8,7 +8,7 @@ from typing import Any
 from fednode.data.files import node_paths
 from fednode.data.named import open_named
 from fednode.data.objects import by_node, is_one_data_set, is_path, read_object
-from fednode.data.raw import Raw, Request, Source
+from fednode.data.raw import Raw, ReadRequest, Source
 from fednode.data.rosters import listed_groups, site_groups, with_ids
 from fednode.data.words import listed
 from fednode.errors import UsageError
@@ -22,10 +22,10 @@ from fednode.supplied import Supplied
 from fednode.usercode import blamed_on, load_function, not_supplied
 
 
-def request_of(config: Config, agreed: DataDescription | None) -> Request:
+def request_of(config: Config, agreed: DataDescription | None) -> ReadRequest:
     if agreed:
-        return Request.under(agreed)
-    return Request(config.data.reading, classifying=config.task == "classification" or bool(config.data.classes))
+        return ReadRequest.under(agreed)
+    return ReadRequest(config.data.reading, classifying=config.task == "classification" or bool(config.data.classes))
 
 
 def open_source(config: Config, supplied: Supplied, agreed: DataDescription | None = None) -> Source:
@@ -85,12 +85,12 @@ def given_test(config: Config, supplied: Supplied) -> Any:
     return supplied.test if config.data.test in (None, OWN) else Path(str(config.data.test))
 
 
-def read_test(name: str, thing: Any, request: Request) -> Raw:
+def read_test(name: str, thing: Any, request: ReadRequest) -> Raw:
     whole, test = read_object(name, thing, request)
     return test or whole
 
 
-def _open(config: Config, name: str, thing: Any, request: Request) -> Source:
+def _open(config: Config, name: str, thing: Any, request: ReadRequest) -> Source:
     if parts := _parts(config, thing):
         return Source(by_node={node: partial(_read_own, node, part, request) for node, part in parts.items()})
     whole, test = read_object(name, thing, request)
@@ -104,7 +104,7 @@ def _parts(config: Config, thing: Any) -> dict[str, Any]:
     return with_ids(str(thing), node_paths(Path(thing), test)) if Path(thing).is_dir() else {}
 
 
-def _read_own(node: str, thing: Any, request: Request) -> Raw:
+def _read_own(node: str, thing: Any, request: ReadRequest) -> Raw:
     raw, test = read_object(f"the data of node '{node}'", thing, request)
     if test:
         raise UsageError(f"{thing} has a test part, but a node holds out its own rows; give it the training part alone")

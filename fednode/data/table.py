@@ -8,19 +8,20 @@ import numpy as np
 from fednode.data import suspects
 from fednode.data.blocks import allocate, blocks, on_threads
 from fednode.data.moments import moments_of
-from fednode.data.raw import Labels, Raw, Request
+from fednode.data.raw import Labels, Raw, ReadRequest
 from fednode.data.sheet import NO_VALUE, MixedColumnError, Sheet
 from fednode.data.words import Text, key_of, listed
 from fednode.errors import UsageError
 from fednode.schemas.data import MAX_WORD, Reading
 from fednode.schemas.dataset import MAX_CATEGORIES, Column, DataDescription, Form, InputSummary
 from fednode.wire.layout import Array
+from fednode.wording import counted
 
 LABEL_NAMES = ("label", "target", "class", "y")
 _MANY_ROWS = 50_000
 
 
-def expected_headers(request: Request) -> list[str]:
+def expected_headers(request: ReadRequest) -> list[str]:
     labels = [request.reading.label] if request.reading.label else LABEL_NAMES
     return [*labels, *(column.name for column in (request.agreed.columns if request.agreed else ()))]
 
@@ -107,7 +108,7 @@ class TableInputs:
         return positions.astype(np.int16)
 
 
-def from_sheet(sheet: Sheet, request: Request) -> Raw:
+def from_sheet(sheet: Sheet, request: ReadRequest) -> Raw:
     reading = request.reading
     suspects.check_last_row(sheet)
     site = sheet.find(reading.site) if reading.site else None
@@ -181,7 +182,7 @@ def label_header(sheet: Sheet, reading: Reading) -> str:
     raise UsageError(f"{sheet.name} {problem}; set data.label to one of its headers: {listed(sheet.columns, 30)}")
 
 
-def _labels(sheet: Sheet, header: str, request: Request) -> Labels:
+def _labels(sheet: Sheet, header: str, request: ReadRequest) -> Labels:
     classes = request.agreed.classes if request.agreed else request.reading.classes
     literal = set(map(key_of, classes)) & set(NO_VALUE)
     if literal:
@@ -230,5 +231,5 @@ def _usable_rows(
     if dropped.any():
         notes.append(f"{sheet.name}: dropped {dropped.sum():,} of {len(sheet):,} rows for empty cells")
     if filled:
-        notes.append(f"{sheet.name}: filled {filled:,} empty {'cell' if filled == 1 else 'cells'}")
+        notes.append(f"{sheet.name}: filled {counted(filled, 'empty cell')}")
     return np.flatnonzero(~dropped)

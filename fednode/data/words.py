@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from fednode.errors import name_some
 from fednode.wire.layout import Array
 
 _INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff\u00ad"))
@@ -45,8 +46,7 @@ def merge_spellings(words: Iterable[str]) -> tuple[str, ...]:
 
 def listed(words: Iterable[str], most: int = 8) -> str:
     words = list(words)
-    more = f" and {len(words) - most:,} more" if len(words) > most else ""
-    return ", ".join(f"{word!r:.60}" for word in words[:most]) + more
+    return name_some([f"{word!r:.60}" for word in words[:most]], len(words), most)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from fednode.errors import UsageError, name_some
 from fednode.mqtt.address import Broker
 from fednode.mqtt.status import Survey
 from fednode.runs.recorder import Watcher
-from fednode.schemas.base import COORDINATOR, check_name
+from fednode.schemas.base import COORDINATOR, parse_name
 from fednode.schemas.records import Waiting
 
 
@@ -26,10 +26,7 @@ def find_federation(broker: Broker, watcher: Watcher) -> str:
         if len(led) > 1:
             raise UsageError(f"this broker has several federations ({name_some(led)}); choose one with --set name=NAME")
         if led:
-            try:
-                return check_name(led[0])
-            except ValueError as error:
-                raise UsageError(str(error)) from None
+            return parse_name(led[0])
         waited = time.monotonic() - began
         purpose = "to come online" + (" (to join peers instead, give their CONFIG)" if any(online.values()) else "")
         watcher.on_record(Waiting(by="", round=0, nodes=[COORDINATOR], count=1, purpose=purpose, seconds=waited))

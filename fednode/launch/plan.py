@@ -1,15 +1,24 @@
 """The lines that say what a run is about to do."""
 
 from pathlib import Path
+from typing import cast
 
 from fednode.algorithms.mixing import spectral_gap
 from fednode.algorithms.privacy import Mechanism
 from fednode.algorithms.sampling import cohort_size
+from fednode.algorithms.space import Space
 from fednode.algorithms.topology import graph_of
 from fednode.errors import UsageError
-from fednode.jobs import Described
-from fednode.schemas.config import Config
+from fednode.jobs import Described, Engine
+from fednode.schemas.base import OWN
+from fednode.schemas.config import Codec, Config
 from fednode.schemas.sharing import flatten
+from fednode.wire.codecs.coder import FEWEST_LOSSY, Coder
+from fednode.wire.layout import Layout
+from fednode.wording import counted
+
+DROWNING_NOISE = 10
+_LISTED_FAULTS = {"groups": "group", "schedule": "scheduled dropout", "partitions": "partition"}
 
 
 def check_graph(config: Config) -> None:
@@ -24,35 +33,52 @@ def check_graph(config: Config) -> None:
 
 
 def describe(config: Config, engine: Described, *, simulated: bool, leading: bool) -> dict[str, str]:
-    nodes = "any nodes that join" if config.nodes == "open" else f"{len(config.node_ids):,} nodes"
-    method = "split learning" if config.mode == "vertical" else Path(config.algorithm.kind).name
-    lines = {"federation": (f"{config.name}: {config.mode}, {method}, {nodes}, {config.rounds:,} rounds")}
+    lines = {"federation": _federation(config)}
     if config.mode == "decentralized" and not config.baseline:
         lines["topology"] = _topology(config, engine)
-    elif config.round.fraction < 1 and config.node_ids:
-        lines["federation"] += (
-            f" of {max(cohort_size(config.round.fraction, len(config.node_ids)), config.round.min_nodes):,}"
-        )
     lines |= {key: line for key, line in engine.describe().items() if simulated or key != "engine"}
     if faults := dict(flatten(config.faults.model_dump(mode="json", exclude_defaults=True))):
         lines["faults"] = ", ".join(
-            f"{len(value)} {key}" if isinstance(value, list) else f"{key} {value}" for key, value in faults.items()
+            counted(len(value), _LISTED_FAULTS[key]) if key in _LISTED_FAULTS else f"{key} {value}"
+            for key, value in faults.items()
         )
     if not config.codec.exact:
-        lines["codec"] = ", ".join(f"{key} {value}" for key, value in config.codec.model_dump().items()).removeprefix(
-            "kind "
-        )
-    if privacy := config.privacy:
-        lines["privacy"] = f"clipping to {privacy.clip:g} and noise, on the {privacy.where}"
-        if leading:  # The accountant needs torch, which a device may not have.
-            mechanism = Mechanism(config)
-            budget = f"epsilon {mechanism.epsilon(config.rounds):.3g} at delta {privacy.delta:g} by the last round"
-            lines["privacy"] += f": multiplier {mechanism.noise:.3g}, {budget}"
+        lines["codec"] = _codec(config.codec, cast(Engine, engine).layout)
+    if config.privacy:
+        lines["privacy"] = _privacy(Mechanism(config), config.rounds, cast(Engine, engine).layout, leading=leading)
     if config.baseline:
         lines["baseline"] = f"{config.baseline}: only the data, the model and the training settings apply"
     if config.fleet and not simulated:
         lines["fleet"] = "not applied: it describes simulated hardware, and this run has real hardware"
     return lines
+
+
+def _federation(config: Config) -> str:
+    size, kind = len(config.node_ids), config.algorithm.kind
+    nodes = counted(size, "node") if size else "any nodes that join"
+    method = "split learning" if config.mode == "vertical" else "your algorithm" if kind == OWN else Path(kind).name
+    line = f"{config.name}: {config.mode}, {method}, {nodes}, {counted(config.rounds, 'round')}"
+    if config.round.fraction < 1 and size:
+        line += f" of {max(cohort_size(config.round.fraction, size), config.round.min_nodes):,}"
+    return line
+
+
+def _codec(codec: Codec, layout: Layout) -> str:
+    if not any(map(Coder(codec, layout.parts).is_lossy, layout.parts)):
+        return f"{codec.kind} is not applied: a model of under {FEWEST_LOSSY} real weights travels exactly"
+    return ", ".join(f"{key} {value}" for key, value in codec.model_dump().items()).removeprefix("kind ")
+
+
+def _privacy(mechanism: Mechanism, rounds: int, layout: Layout, *, leading: bool) -> str:
+    settings = mechanism.settings
+    line = f"clipping to {settings.clip:g} and noise, on the {settings.where}"
+    if not leading:  # The accountant needs torch, which a device may not have.
+        return line
+    budget = f"epsilon {mechanism.epsilon(rounds):.3g} at delta {settings.delta:g} by the last round"
+    line += f": multiplier {mechanism.noise:.3g}, {budget}"
+    if (ratio := mechanism.noise_ratio(Space(layout).part.size)) > DROWNING_NOISE:
+        line += f". A round's noise is {ratio:,.0f} times its largest step: use more nodes, or a smaller model"
+    return line
 
 
 def _topology(config: Config, engine: Described) -> str:

@@ -1,6 +1,7 @@
 """What a user asked for, and the configuration and folder that it comes to."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,6 +30,8 @@ class Request:
     supplied: Supplied = field(default_factory=Supplied)
     watcher: Watcher = field(default_factory=Watcher)
     dashboard: bool = False
+    aftermath: ExitStack | None = None
+    """Holds the dashboard open past the run's end."""
     tensorboard: bool = False
     shared_machine: bool = False
     """This is one of many runs in a row, beside others: keep to one core, and keep the data loaded."""
@@ -60,9 +63,9 @@ def settle(config: Config, supplied: Supplied, *, simulated: bool = False, remem
         named = config.vertical.columns and "nodes" not in config.model_fields_set
         config = config.model_copy(update={"nodes": tuple(config.vertical.columns)}) if named else config
     elif not config.learner:
-        from fednode.data.load import roster_of
+        from fednode.data.load import loading_key, roster_of
 
-        key = config.model_dump_json(include={"data", "seed", "task"})
+        key = loading_key(config)
         roster = _rosters[key] if remember and key in _rosters else roster_of(config, supplied)
         if remember:
             _rosters[key] = roster

@@ -11,6 +11,7 @@ from fednode.jobs import Described
 from fednode.launch.plan import describe
 from fednode.launch.request import Request
 from fednode.learning.workshop import LocalWorkshop
+from fednode.report.extra import FOR_PAGES, require
 from fednode.roles.cast import Cast
 from fednode.runs.folder import RunFolder
 from fednode.runs.recorder import Recorder
@@ -23,6 +24,10 @@ class Session(ExitStack):
     def __init__(self, request: Request) -> None:
         super().__init__()
         self._request = request
+        if request.dashboard:
+            require("The dashboard", *FOR_PAGES)
+        if request.tensorboard:
+            require("--tensorboard", "tensorboard")
 
     def open(
         self,
@@ -62,9 +67,8 @@ class Session(ExitStack):
         if request.dashboard:
             from fednode.report.live import watching
 
-            lines["dashboard"] = (
-                f"{self.enter_context(watching(recorder.path))} (later: fednode dashboard {recorder.path})"
-            )
+            url = (request.aftermath or self).enter_context(watching(recorder.path))
+            lines["dashboard"] = f"{url} (later: fednode dashboard {recorder.path})"
         if request.tensorboard:
             from fednode.report.tensorboard import TensorBoardWriter
 

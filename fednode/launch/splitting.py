@@ -1,5 +1,7 @@
 """Splits a configuration's data without training, and prepares that split for real devices."""
 
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +13,7 @@ from fednode.launch.request import Request, settle
 from fednode.runs.files import write_text
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
-from fednode.schemas.sharing import Tree
+from fednode.schemas.sharing import Tree, flatten, is_local, nest
 
 
 def split_data(source: str | None, overrides: Sequence[Tree]) -> tuple[Config, Split]:
@@ -23,13 +25,20 @@ def split_data(source: str | None, overrides: Sequence[Tree]) -> tuple[Config, S
     return config, Split(config, request.supplied)
 
 
-def write_for_devices(config: Config, split: Split, folder: Path) -> tuple[Path, str, Path]:
-    """Returns the devices' configuration file, and the first node with its data file."""
+def write_for_devices(config: Config, split: Split, folder: Path) -> tuple[Path, str, Path, list[str]]:
+    """Returns the devices' configuration file, the first node with its data file, and the other files that it names."""
     written = split.write(folder)
     tree = config.model_dump(mode="json", exclude_unset=True) | written.settings
-    if written.test:
-        tree["data"]["test"] = written.test.name
+    # Relative paths still hold once the project is copied to a device.
+    settings = dict(flatten(tree))
+    local = {
+        key: os.path.relpath(value, folder.resolve())
+        for key, value in settings.items()
+        if is_local(key, value) and key != "data.test"
+    }
+    needed = sorted({re.sub(r":\w+$", "", value) for value in local.values()})
+    tree = nest(settings | local | ({"data.test": written.test.name} if written.test else {}))
     write_text(
         folder / "federation.yaml", yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, allow_unicode=True)
     )
-    return folder / "federation.yaml", *next(iter(written.nodes.items()))
+    return folder / "federation.yaml", *next(iter(written.nodes.items())), needed

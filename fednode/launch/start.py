@@ -15,6 +15,7 @@ from fednode.launch.request import Request, settle
 from fednode.launch.session import Session
 from fednode.learning.workshop import LocalWorkshop, check_device_data
 from fednode.mqtt.address import Broker
+from fednode.processes import core_count
 from fednode.roles.cast import Cast
 from fednode.runs.folder import CONFIG, EVENTS, read_summary
 from fednode.runs.journal import read_records
@@ -26,6 +27,7 @@ from fednode.schemas.data import ON_NODES
 from fednode.schemas.sharing import Tree
 from fednode.sim.recorded import RecordedWorld
 from fednode.sim.replay import ReplayCast, Script
+from fednode.wording import counted
 
 
 def simulate(request: Request, replay: Sequence[Path] = ()) -> Ending:
@@ -58,7 +60,7 @@ def simulate(request: Request, replay: Sequence[Path] = ()) -> Ending:
 
 
 def run(request: Request, broker: Broker | None = None, processes: int | None = None) -> Ending:
-    from fednode.mqtt.crew import Crew, core_count
+    from fednode.mqtt.crew import Crew
     from fednode.mqtt.private_broker import INSTALL_HINT, find_mosquitto, private_broker
     from fednode.mqtt.station import Station
 
@@ -74,7 +76,7 @@ def run(request: Request, broker: Broker | None = None, processes: int | None = 
         if broker is None:
             broker, guard = session.enter_context(private_broker(str(mosquitto)))
         recorder = session.open(path, config, "mqtt", "all", _leaders(config))
-        where = f"{'a private Mosquitto at ' if guard else ''}{broker}, with the nodes in {processes} process(es)"
+        where = "a private Mosquitto at " * bool(guard) + f"{broker}, with the nodes in {counted(processes, 'process')}"
         cast, overview = session.cast(config), session.overview(config, workshop)
         crew = session.enter_context(closing(Crew(broker, cast, workshop, recorder, overview, processes)))
         session.introduce(config, workshop, engine, where)  # After the fork, as it may start threads.
@@ -93,6 +95,7 @@ def run(request: Request, broker: Broker | None = None, processes: int | None = 
 
 
 def coordinate(request: Request, broker: Broker) -> Ending:
+    _check_own_data(request)
     config, path = request.resolve("-coordinator")
     config = settle(config, request.supplied)
     if config.mode != "vertical" and request.supplied.device_data is not None:
@@ -111,6 +114,7 @@ def join(request: Request, broker: Broker, nodes: Sequence[str]) -> Ending:
         raise UsageError("--node names a node twice")
     if len(nodes) > 1 and request.supplied.device_data is not None:
         raise UsageError("--data is one device's own, so it needs a single --node")
+    _check_own_data(request)
     config, path = request.resolve(f"-node-{nodes[0]}")
     if peers := config.mode == "decentralized":
         config = settle(config, request.supplied)
@@ -130,6 +134,14 @@ def join(request: Request, broker: Broker, nodes: Sequence[str]) -> Ending:
         return _attend(
             session, broker, session.cast(config, joined=True), nodes, LocalWorkshop(config, request.supplied, nodes)
         )
+
+
+def _check_own_data(request: Request) -> None:
+    """It is read only once the plan is known, which may be hours away."""
+    if isinstance(path := request.supplied.device_data, Path):
+        from fednode.data.files import check_exists
+
+        check_exists(path)
 
 
 def _attend(session: Session, broker: Broker, cast: Cast, nodes: Sequence[str], workshop: LocalWorkshop) -> Ending:

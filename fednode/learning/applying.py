@@ -11,11 +11,11 @@ from safetensors.torch import load_file
 from torch import nn
 
 from fednode.data.load import read_for_model
-from fednode.errors import UsageError
+from fednode.errors import UsageError, one_line
 from fednode.jobs import Score
 from fednode.learning.inference import module_outputs, score_module
 from fednode.learning.models import build_module
-from fednode.learning.split import SplitNetwork
+from fednode.learning.split_network import SplitNetwork
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
 from fednode.supplied import Supplied
@@ -55,7 +55,7 @@ def trained_module(run: Run, node: str | None = None, *, best: bool = False) -> 
     try:
         module.load_state_dict({name: tensor for each in files for name, tensor in load_file(each).items()})
     except (SafetensorError, RuntimeError) as error:
-        raise UsageError(f"{file} does not load into the run's model: {' '.join(str(error).split()):.400}") from None
+        raise UsageError(f"{file} does not load into the run's model: {one_line(error):.400}") from None
     return module.eval()
 
 

@@ -48,7 +48,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class Batcher:
+class BatchOrder:
     train: Train
     seed: int
     avoid_single: bool = False

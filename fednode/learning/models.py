@@ -22,7 +22,7 @@ from fednode.usercode import blamed_on, load_function, not_supplied
 
 def build_module(config: Config, supplied: Supplied, description: DataDescription) -> nn.Module:
     """A fresh module on the CPU, with the seeded initial weights. `model.weights` is not read."""
-    kind, outputs = config.model.kind, 1 if config.train.loss == "bce" else description.outputs
+    kind, outputs = config.model.kind, config.train.outputs_for(description.outputs)
     if kind == OWN and supplied.model is None:
         raise not_supplied("model")
     with isolated(), blamed_on("model: building it"):
@@ -64,9 +64,20 @@ def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
         torch.set_default_dtype(before)
 
 
+def _refuse_other_views(module: nn.Module, names: list[str]) -> None:
+    """A tie across shapes, as in `Parameter(weight.t())`, would not outlast copying or averaging."""
+    first_at: dict[int, str] = {}
+    for name in names:
+        tensor = module.get_parameter(name)
+        stored = not nn.parameter.is_lazy(tensor) and tensor.numel()
+        if stored and (first := first_at.setdefault(tensor.data_ptr(), name)) != name:
+            raise UsageError(f"model: '{name}' is another view of '{first}'; keep one, and take the view in forward")
+
+
 def _own(module: nn.Module, borrowed: bool) -> nn.Module:
     """A module that is ours to change. Parameters that share memory become one, so they stay tied when it moves."""
     firsts = first_names(dict(module.named_parameters(remove_duplicate=False)))
+    _refuse_other_views(module, list(dict.fromkeys(firsts.values())))
     if borrowed:
         # The older weight_norm and pruning cache a computed tensor, which deepcopy refuses.
         cached = [value for layer in module.modules() for value in vars(layer).values() if torch.is_tensor(value)]

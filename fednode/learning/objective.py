@@ -9,19 +9,16 @@ from torch.nn import functional
 
 from fednode.errors import UsageError
 from fednode.schemas.base import OWN, is_code
-from fednode.schemas.dataset import DataDescription
+from fednode.schemas.dataset import UNSCORED, DataDescription
 from fednode.schemas.training import LOSSES, Train
 from fednode.supplied import Supplied
 from fednode.usercode import load_function
-
-IGNORED = -100
-"""A class target that counts for nothing, as in torch: the padding of a sequence."""
 
 _BUILT_IN: dict[str, Callable[..., Tensor]] = {
     "cross-entropy": functional.cross_entropy,
     "nll": functional.nll_loss,
     "bce": lambda outputs, targets, reduction: functional.binary_cross_entropy_with_logits(
-        outputs[:, 0], targets.to(outputs.dtype), (targets != IGNORED).to(outputs.dtype), reduction=reduction
+        outputs[:, 0], targets.to(outputs.dtype), (targets != UNSCORED).to(outputs.dtype), reduction=reduction
     ),
     "mse": functional.mse_loss,
     "mae": functional.l1_loss,
@@ -37,7 +34,7 @@ _SLOPES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 class Objective:
     def __init__(self, train: Train, supplied: Supplied, description: DataDescription) -> None:
-        self.description = description
+        self.description, self.outputs = description, train.outputs_for(description.outputs)
         self.classifies = description.task == "classification"
         fitting = LOSSES[description.task]
         self.name = fitting[0] if train.loss == "auto" else train.loss
@@ -51,11 +48,6 @@ class Objective:
         if self.name == "bce" and description.outputs != 2:
             raise UsageError(f"train.loss: bce is for 2 classes, not {description.outputs}; use cross-entropy")
 
-    @property
-    def outputs(self) -> int:
-        """How many outputs a built-in model needs."""
-        return 1 if self.name == "bce" else self.description.outputs
-
     def loss(self, outputs: Any, targets: Tensor) -> Tensor:
         """The mean loss of a batch."""
         if self.own is not None:
@@ -67,7 +59,7 @@ class Objective:
             return loss.sum()
         if self.classifies and (targets.ndim > 1 or self.name == "bce"):
             # Torch's own mean is NaN for a batch that is all padding.
-            return self.each(*self.aligned(outputs, targets)).sum() / (targets != IGNORED).sum().clamp(min=1)
+            return self.each(*self.aligned(outputs, targets)).sum() / (targets != UNSCORED).sum().clamp(min=1)
         return _BUILT_IN[self.name](*self.aligned(outputs, targets), reduction="mean")
 
     def each(self, outputs: Tensor, targets: Tensor) -> Tensor:

@@ -12,9 +12,9 @@ from torch import Tensor
 from fednode.data.examples import ArrayExamples, Examples
 from fednode.errors import UsageError
 from fednode.jobs import Score
-from fednode.learning.objective import IGNORED, Objective, predicted_classes
+from fednode.learning.objective import Objective, predicted_classes
 from fednode.schemas.base import OWN
-from fednode.schemas.dataset import DataDescription
+from fednode.schemas.dataset import UNSCORED, DataDescription
 from fednode.schemas.training import Train
 from fednode.supplied import Supplied
 from fednode.usercode import load_function
@@ -89,7 +89,7 @@ class Scorer:
             each = self.objective.each(outputs.flatten(0, 1), targets.flatten(0, 1))
             losses = each.view(models, rows).sum(1).tolist()
         if self.objective.classifies:
-            counted = (targets != IGNORED).sum(1).tolist()
+            counted = (targets != UNSCORED).sum(1).tolist()
             correct = (predicted_classes(outputs) == targets).sum(1).tolist()
             return [Tally(rows, *sums) for sums in zip(counted, losses, correct, strict=True)]
         truth = targets.cpu().double()

@@ -15,6 +15,7 @@ from fednode.learning.optimizers import Optimizer
 from fednode.learning.scoring import Tally, chunk_rows_for
 from fednode.learning.setup import Portion, Setup
 from fednode.learning.tensors import as_tensor
+from fednode.processes import autograd_works
 from fednode.seeds import derive
 from fednode.usercode import describe_error
 from fednode.wire.layout import Array, Weights
@@ -44,13 +45,7 @@ class Sequential:
         return rows * (200 / batch + (1 + self._size / 10_000) * (3 if training else 1))
 
     def survives_fork(self) -> bool:
-        # On a machine with a GPU, autograd refuses to run in the fork of a process that has used it.
-        try:
-            with torch.inference_mode(False), torch.enable_grad():
-                torch.zeros((), requires_grad=True).neg().backward()  # type: ignore[no-untyped-call]
-        except RuntimeError:
-            return False
-        return True
+        return autograd_works()
 
     def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
         return self._each(self._train, jobs)
@@ -118,7 +113,7 @@ class Sequential:
         optimizers = self._optimizers(job, parameters)
         total: Tensor | float = 0.0
         steps = seen = 0
-        for window in setup.batcher.windows([job], [rows]):
+        for window in setup.batch_order.windows([job], [rows]):
             for batch, count in zip(window.rows[:, 0], window.counts[:, 0].tolist(), strict=True):
                 x, y = setup.data.train.take(batch[:count])
                 if setup.config.data.augment:

@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from fednode.data.examples import Examples, FederatedData
 from fednode.errors import UsageError
 from fednode.jobs import ScoreJob, TrainJob
-from fednode.learning.batches import Batcher
+from fednode.learning.batches import BatchOrder
 from fednode.learning.isolation import find_device, isolated, seed_generators
 from fednode.learning.models import build_module
 from fednode.learning.objective import Objective
@@ -62,7 +62,7 @@ class Setup:
             seed_generators(config.seed)
             self.sample = self._try_on_data()
         self.batch_norms = [layer for layer in self.module.modules() if isinstance(layer, _BatchNorm)]
-        self.batcher = Batcher(config.train, config.seed, avoid_single=bool(self.batch_norms))
+        self.batch_order = BatchOrder(config.train, config.seed, avoid_single=bool(self.batch_norms))
 
     def rule(self, job: TrainJob, name: str) -> Rule:
         """How a job updates a tensor. Corrections are about the shared model, so they leave local tensors alone."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from hashlib import sha256
 
-from torch import Tensor, nn
+from torch import nn
 
 from fednode.errors import UsageError
 from fednode.jobs import State
@@ -22,9 +22,13 @@ class Sharing:
 
     def __init__(self, module: nn.Module, model: Model) -> None:
         tensors = module.state_dict(keep_vars=True)
-        for name, tensor in tensors.items():
-            if not isinstance(tensor, Tensor):
-                raise UsageError(f"model: '{name}' in its state_dict is not a tensor; keep such state in a buffer")
+        live = dict(module.named_buffers(remove_duplicate=False))
+        live.update(module.named_parameters(remove_duplicate=False))
+        if strays := [name for name, tensor in tensors.items() if live.get(name) is not tensor]:
+            raise UsageError(
+                f"model: '{strays[0]}' in its state_dict is not its parameter or buffer of that name, so weights "
+                "could not be put there; keep state in buffers, and leave state_dict as torch makes it"
+            )
         self.firsts = first_names(tensors)
         self.frozen, self.local = _frozen_and_local(module, model)
         self.trainable = [name for name, tensor in module.named_parameters() if tensor.requires_grad]

@@ -3,7 +3,7 @@
 import hmac
 import math
 from base64 import b64encode
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
 
@@ -15,55 +15,20 @@ from fednode.data.columns import Holding, open_columns
 from fednode.data.examples import ArrayExamples
 from fednode.errors import UsageError
 from fednode.jobs import Score, State
-from fednode.learning.architectures import named_model
 from fednode.learning.inference import score_module
-from fednode.learning.isolation import isolated, seed_generators, torch_threads
+from fednode.learning.isolation import torch_threads
 from fednode.learning.objective import Objective
 from fednode.learning.optimizers import Rule
+from fednode.learning.split_network import bottom_model, top_model
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
 from fednode.schemas.messages import MAX_DOCUMENT_BYTES
-from fednode.schemas.training import Model
-from fednode.seeds import derive, generator
+from fednode.seeds import generator
 from fednode.supplied import Supplied
 from fednode.wire.layout import Array
 
 HASH_LETTERS = 16
 MOST_ROWS = MAX_DOCUMENT_BYTES // HASH_LETTERS * 95 // 100
-
-
-def _seeded(config: Config, name: str, model: Model, inputs: int, outputs: int) -> nn.Module:
-    with isolated():
-        seed_generators(derive(config.seed, "model", name))
-        return named_model(model, (inputs,), outputs).float()
-
-
-def bottom_model(config: Config, place: int, inputs: int) -> nn.Module:
-    return _seeded(config, f"bottoms.{place}", config.model, inputs, config.vertical.embedding)
-
-
-def top_model(config: Config, description: DataDescription) -> nn.Module:
-    inputs, outputs = (
-        config.vertical.embedding * len(config.node_ids),
-        1 if config.train.loss == "bce" else description.outputs,
-    )
-    return _seeded(config, "top", Model(hidden=config.vertical.top), inputs, outputs)
-
-
-class SplitNetwork(nn.Module):
-    """All parts in one piece. It takes all columns, node after node."""
-
-    def __init__(self, config: Config, description: DataDescription, widths: Sequence[int]) -> None:
-        super().__init__()
-        self.widths, self.top = list(widths), top_model(config, description)
-        self.bottoms = nn.ModuleList(bottom_model(config, place, width) for place, width in enumerate(widths))
-
-    def forward(self, x: Tensor) -> Tensor:
-        columns = torch.split(x.flatten(1), self.widths, dim=1)
-        outputs: Tensor = self.top(
-            torch.cat([bottom(own) for bottom, own in zip(self.bottoms, columns, strict=True)], 1)
-        )
-        return outputs
 
 
 def batches(config: Config, rows: int, round_: int) -> list[Array]:
@@ -160,7 +125,9 @@ class BottomHalf(_Half):
 
 
 class TopHalf(_Half):
-    supplied: Supplied
+    def __init__(self, config: Config, holding: Holding, key: bytes, supplied: Supplied) -> None:
+        super().__init__(config, holding, key, "top")
+        self._supplied = supplied
 
     def align(self, theirs: Mapping[str, str]) -> Array:
         common = set(self._rows)
@@ -175,7 +142,7 @@ class TopHalf(_Half):
     def take(self, rows: Array) -> str:
         training, test = self._holding.split(self._config, rows)
         self._y = self._load(rows := np.concatenate([training, test]), len(training))
-        self._objective = Objective(self._config.train, self.supplied, self.description)
+        self._objective = Objective(self._config.train, self._supplied, self.description)
         self._adopt(top_model(self._config, self.description))
         hashes = {row: hashed for hashed, row in self._rows.items()}
         return "".join(hashes[row] for row in rows.tolist())
@@ -197,7 +164,7 @@ class TopHalf(_Half):
     def score(self, embeddings: Mapping[str, Array]) -> Score:
         test = ArrayExamples(self._side_by_side(embeddings, self.tested), self._y[self.training :].numpy())
         with self._working():
-            return score_module(self.module, test, self._config, self.supplied, self.description)
+            return score_module(self.module, test, self._config, self._supplied, self.description)
 
     def _side_by_side(self, embeddings: Mapping[str, Array], rows: int) -> Array:
         mask = np.zeros((rows, self._config.vertical.embedding), np.float32)
@@ -214,9 +181,7 @@ class Parties:
 
     @cached_property
     def top(self) -> TopHalf:
-        top = TopHalf(self.config, self._data.labels(), self._key, "top")
-        top.supplied = self._supplied
-        return top
+        return TopHalf(self.config, self._data.labels(), self._key, self._supplied)
 
     def bottom(self, node: str) -> BottomHalf:
         if node not in self._bottoms:

@@ -47,7 +47,9 @@ class Spread:
         self._workers = Workers(partial(_in_worker, runner, setup.config.train.threads), cores)
 
     def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
-        rows = self._setup.batcher.workloads(np.array([len(self._setup.data.rows[job.node]) for job in jobs], np.int64))
+        rows = self._setup.batch_order.workloads(
+            np.array([len(self._setup.data.rows[job.node]) for job in jobs], np.int64)
+        )
         if self._worth_it(rows, training=True) and (found := self._share("train", [*map(_light, jobs)], rows)):
             for job, result in zip(jobs, found, strict=True):
                 if isinstance(result, Trained):

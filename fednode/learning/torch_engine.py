@@ -7,30 +7,21 @@ from typing import Literal
 import numpy as np
 
 from fednode.data.examples import FederatedData
-from fednode.jobs import Engine, Failure, Score, ScoreJob, State, Trained, TrainJob
+from fednode.jobs import Failure, Score, ScoreJob, State, Trained, TrainJob
 from fednode.learning.batched.runner import Batched
 from fednode.learning.batched.vocabulary import Unbatchable
 from fednode.learning.isolation import isolated, seed_generators
-from fednode.learning.models import build_module
 from fednode.learning.scoring import Tally
 from fednode.learning.sequential import Sequential
 from fednode.learning.setup import Setup
 from fednode.learning.spread import Runner, Spread
-from fednode.learning.workers import usable_cores
+from fednode.processes import can_fork, core_count
 from fednode.schemas.base import OWN
 from fednode.schemas.config import Config
 from fednode.supplied import Supplied
 from fednode.usercode import describe_error
 from fednode.wire.layout import Array, Weights
-
-__all__ = ["build_engine", "build_module"]
-
-
-def build_engine(
-    config: Config, supplied: Supplied, data: FederatedData, simulated: bool, *, one_core: bool = False
-) -> Engine:
-    """Starts no worker: a simulation's workers start with the first call that is worth sharing out."""
-    return TorchEngine(Setup(config, supplied, data), simulated, one_core)
+from fednode.wording import counted
 
 
 def _choose_runner(setup: Setup, simulated: bool) -> tuple[Runner, str]:
@@ -53,13 +44,17 @@ def _who_scores(setup: Setup) -> Literal["central", "nodes", "none"]:
 
 
 class TorchEngine:
-    def __init__(self, setup: Setup, simulated: bool, one_core: bool = False) -> None:
-        self._setup = setup
+    """A simulation's workers start with the first call that is worth sharing out."""
+
+    def __init__(
+        self, config: Config, supplied: Supplied, data: FederatedData, simulated: bool, *, one_core: bool = False
+    ) -> None:
+        self._setup = setup = Setup(config, supplied, data)
         self.layout = setup.sharing.layout
         self.scoring = _who_scores(setup)
         runner, self._choice = _choose_runner(setup, simulated)
-        spreads = simulated and setup.device.type == "cpu" and not one_core
-        cores = usable_cores() // setup.config.train.threads if spreads else 1
+        spreads = simulated and setup.device.type == "cpu" and not one_core and can_fork()
+        cores = core_count() // setup.config.train.threads if spreads else 1
         self._spread = Spread(setup, runner, max(1, cores))
         self._workloads: dict[int, int] = {}
 
@@ -86,7 +81,7 @@ class TorchEngine:
         if size is None:
             return None
         if size not in self._workloads:
-            self._workloads[size] = int(self._setup.batcher.workloads(np.array(size)))
+            self._workloads[size] = int(self._setup.batch_order.workloads(np.array(size)))
         return self._workloads[size]
 
     def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
@@ -125,7 +120,7 @@ class TorchEngine:
     def _describe_training(self) -> str:
         train, loss = self._setup.config.train, self._setup.objective.name
         count, unit = (train.steps, "step") if train.steps else (train.epochs or 1, "epoch")
-        parts = [f"{count} {unit}{'s' * (count > 1)}", f"batch {train.batch_size}", train.optimizer, f"lr {train.lr:g}"]
+        parts = [counted(count, unit), f"batch {train.batch_size}", train.optimizer, f"lr {train.lr:g}"]
         extras = {
             f"{train.schedule.kind} schedule": train.schedule.kind != "constant",
             f"warm-up {train.schedule.warmup}": train.schedule.warmup,

@@ -16,16 +16,10 @@ from typing import Any
 import numpy as np
 
 from fednode.errors import RunError
+from fednode.processes import fork
 
 _LARGE_BYTES = 32 * 1024
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def usable_cores() -> int:
-    """Forking is safe only on Linux, and multiprocessing forbids it in a daemon."""
-    if sys.platform != "linux" or multiprocessing.current_process().daemon:
-        return 1
-    return len(os.sched_getaffinity(0))
 
 
 class _Channel:
@@ -103,12 +97,10 @@ class Workers:
     def _start(self) -> None:
         memory = os.memfd_create("fednode")
         ours, theirs = multiprocessing.Pipe()
-        arguments = (self._function, _Channel(theirs, memory), os.getpid())
-        process = multiprocessing.get_context("fork").Process(target=_live, args=arguments, daemon=True)
         # The worker keeps Ctrl-C blocked for life, so only this process reacts to it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
-            process.start()
+            process = fork(_live, self._function, _Channel(theirs, memory), os.getpid(), daemon=True)
             self._running[_Channel(ours, memory)] = process
         finally:
             theirs.close()

@@ -154,18 +154,16 @@ class LocalWorkshop:
         data = with_flipped_labels(
             data, [node for node, attack in attacks.items() if attack and attack.kind == "label-flip"]
         )
-        from fednode.learning.torch_engine import build_engine
+        from fednode.learning.torch_engine import TorchEngine
 
-        return build_engine(config, self._supplied, data, self._simulated, one_core=self._shared_machine)
+        return TorchEngine(config, self._supplied, data, self._simulated, one_core=self._shared_machine)
 
     def _load(self, config: Config, agreed: DataDescription | None) -> FederatedData:
-        from fednode.data.load import load_data
+        from fednode.data.load import load_data, loading_key
 
         if not self._shared_machine:
             return load_data(config, self._supplied, self._hosted, agreed)
-        key = config.model_dump_json(
-            include={"data": True, "task": True, "seed": True, "nodes": True, "model": {"local"}}
-        )
+        key = loading_key(config)
         if key not in _recent_data:
             while len(_recent_data) >= RECENT_DATA_SETS:
                 del _recent_data[next(iter(_recent_data))]

@@ -2,8 +2,10 @@
 
 import asyncio
 import secrets
+import socket
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -49,6 +51,7 @@ class Connection:
         self._expiry = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
         self._client: Client | None = None
         self._socket: Any = None
+        self._parting: socket.socket | None = None
         self._connected = self._has_connected = self._closed = self._lost = False
         self._flushing = self._blocked = False
         self._unacknowledged: dict[int, tuple[str, Callable[[], None] | None]] = {}
@@ -99,10 +102,24 @@ class Connection:
         self._closed = True
         client = self._client
         if client and self._connected and clean:
+            if client.has_will and self._socket:
+                self._parting = socket.socket(fileno=socket.dup(self._socket.fileno()))
             self._detach()
             client.disconnect()
             client.loop_write()
         self._hang_up()
+
+    def see_off(self, deadline: float) -> None:
+        """Waits for the broker to hang up after a clean close, until that time on the loop's clock.
+
+        Closing over unread input would reset the connection. The broker would miss DISCONNECT, and send the will.
+        """
+        if parting := self._parting:
+            self._parting = None
+            with parting, suppress(OSError):
+                parting.settimeout(max(0, deadline - self._loop.time()))
+                while parting.recv(2**16) and self._loop.time() < deadline:
+                    pass
 
     def tick(self) -> None:
         """Called about once a second, for the keepalive."""
@@ -119,6 +136,7 @@ class Connection:
         client = Client(self._route.broker, self._client_id)
         if will := self._listener.will():
             client.will_set(*will, qos=1, retain=True)
+            client.has_will = True
         problem = await self._dialler.submit(lambda: client.dial(self.keepalive))
         if self._closed:
             if open_socket := client.socket():
@@ -176,10 +194,8 @@ class Connection:
         if self._timer:
             self._timer.cancel()
         if client:
-            client.on_connect = client.on_disconnect = client.on_message = client.on_publish = client.on_subscribe = (
-                None
-            )
-            client.on_socket_close = None
+            client.on_connect = client.on_disconnect = client.on_socket_close = None
+            client.on_message = client.on_publish = client.on_subscribe = None
             client.on_socket_register_write = lambda *_: None
             if open_socket := client.socket():
                 open_socket.close()

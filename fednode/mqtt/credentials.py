@@ -9,7 +9,7 @@ from typing import Any, Literal
 import yaml
 from pydantic import Field, ValidationError
 
-from fednode.errors import UsageError
+from fednode.errors import UsageError, check_format
 from fednode.schemas.base import OWN, Name, NodeId, Section, explain
 from fednode.schemas.sharing import flatten, is_local
 
@@ -47,8 +47,8 @@ def read_identity(path: Path) -> Identity:
         raise UsageError(
             f"{path} is not a credentials file from `fednode broker add-node`; other certificates go in --cert"
         )
-    if tree.get("format") != FORMAT:
-        raise UsageError(f"{path} has format {tree.get('format')!r:.20}, and this fednode reads {FORMAT}; upgrade it")
+    if isinstance(stored := tree.get("format"), int):
+        check_format(path, stored, FORMAT)
     if pem.count("-----END ") < 3:
         raise UsageError(f"{path} is cut short; copy it again")
     try:

@@ -2,9 +2,9 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
-import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from fednode.errors import FednodeError, RunError, name_some
 from fednode.mqtt.address import Broker
 from fednode.mqtt.broker_guard import allow_many_connections
 from fednode.mqtt.station import Station
+from fednode.processes import can_fork, fork, forks_can_train
 from fednode.roles.cast import Cast
 from fednode.roles.host import Outcome, Workshop
 from fednode.runs.folder import EVENTS
@@ -25,10 +26,7 @@ from fednode.runs.journal import Journal
 from fednode.runs.recorder import Recorder
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.records import Overview, Record, Waiting
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+from fednode.usercode import blamed_on
 
 
 @dataclass
@@ -67,7 +65,7 @@ class PipeDesk:
             self._pipe.send(news)
 
 
-def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequence["Connection[Any, Any]"]) -> None:
+def _work(shift: Shift | None, pipe: "Connection[Any, Any]", inherited: Sequence["Connection[Any, Any]"]) -> None:
     def obey_parent() -> None:
         with suppress(EOFError, OSError, RuntimeError):
             while pipe.recv_bytes():
@@ -80,11 +78,10 @@ def _work(shift: Shift | bytes, pipe: "Connection[Any, Any]", inherited: Sequenc
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     allow_many_connections()
-    if isinstance(shift, bytes):
-        import cloudpickle
-
-        shift = cloudpickle.loads(shift)
-    assert isinstance(shift, Shift)
+    if sys.platform != "win32":  # Else a child that the user's code forks would hide this worker's end.
+        os.register_at_fork(after_in_child=pipe.close)
+    if shift is None:
+        shift = pickle.loads(pipe.recv_bytes())
     desk = PipeDesk(shift, pipe)
     quiet = shift.cast.config.coordinated or shift.nodes[0] != shift.cast.config.node_ids[0]
     station = Station(shift.broker, shift.cast, shift.nodes, shift.workshop, desk, quiet=quiet)
@@ -107,21 +104,27 @@ class Crew:
     ) -> None:
         """Starts the workers. Forking shares the data and the imports, and is safe as no connection is open yet."""
         self._recorder, self._coordinated = recorder, cast.config.coordinated
-        fork = sys.platform == "linux" and cast.config.device == "cpu"
-        context: Any = multiprocessing.get_context("fork" if fork else "spawn")
+        forking = can_fork() and cast.config.device == "cpu" and forks_can_train()
+        unbriefed: dict[Connection[Any, Any], bytes] = {}
         self._workers: dict[Connection[Any, Any], tuple[BaseProcess, Sequence[str]]] = {}
         self.outcomes: dict[str, Outcome] = {}
         for first in range(processes):
             nodes = cast.config.node_ids[first::processes]
             shift = Shift(broker, cast, nodes, workshop, recorder.path, overview)
-            ours, theirs = context.Pipe()
-            arguments = (shift, theirs, [ours, *self._workers]) if fork else (_pickled(shift), theirs, [])
-            process = context.Process(target=_work, args=arguments, name=f"fednode worker {first}")
-            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            ours, theirs = multiprocessing.Pipe()
+            if forking:
+                process = fork(_work, shift, theirs, [ours, *self._workers])
+            else:
+                unbriefed[ours] = _pickled(shift)
+                process = multiprocessing.get_context("spawn").Process(target=_work, args=(None, theirs, []))
                 process.start()
             theirs.close()
             self._workers[ours] = (process, nodes)
         self._all = [process for process, _ in self._workers.values()]
+        # Not as an argument: starting a process blocks for ever if it dies before it has read a large one.
+        for pipe, brief in unbriefed.items():
+            with suppress(OSError):
+                pipe.send_bytes(brief)
 
     def report_to(self, station: Station) -> None:
         self._station = station
@@ -185,4 +188,5 @@ class Crew:
 def _pickled(shift: Shift) -> bytes:
     import cloudpickle
 
-    return bytes(cloudpickle.dumps(shift))
+    with blamed_on("copying your objects to the workers"):
+        return bytes(cloudpickle.dumps(shift))

@@ -56,6 +56,7 @@ class Client(paho.Client):
         self.broker, self.connect_timeout = broker, CONNECT_SECONDS
         self.handshake: tuple[str | None, float] | None = None
         """The version of TLS, and when the broker's certificate expires."""
+        self.has_will = False
         self._complaint = ""
         if broker.username is not None:
             self.username_pw_set(broker.username, broker.password)

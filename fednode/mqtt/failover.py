@@ -3,10 +3,9 @@
 import random
 from collections.abc import Callable, Sequence
 
-from fednode.errors import FednodeError
 from fednode.mqtt.address import Broker
 from fednode.mqtt.dialling import Problem
-from fednode.wire.link import LONGEST_RECONNECT_SECONDS
+from fednode.wire.link import LONGEST_RECONNECT_SECONDS, Onlooker
 
 FIRST_RECONNECT_SECONDS = 0.05
 
@@ -48,20 +47,11 @@ class Route:
         return longest * random.SystemRandom().uniform(0.5, 1)
 
 
-class Scout:
+class Scout(Onlooker):
     """A listener that only wants to know that a broker takes a login."""
 
     def __init__(self, on_found: Callable[[], None]) -> None:
         self._on_found = on_found
 
-    def will(self) -> None:
-        return None
-
     def on_connect(self) -> None:
         self._on_found()
-
-    def on_disconnect(self) -> None: ...
-
-    def on_message(self, topic: str, payload: bytes, retained: bool) -> None: ...
-
-    def on_refused(self, error: FednodeError) -> None: ...

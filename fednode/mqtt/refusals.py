@@ -6,7 +6,8 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from fednode.errors import FednodeError, RunError, UsageError
-from fednode.mqtt.address import PASSWORD_VARIABLE, Broker
+from fednode.mqtt.access import PASSWORD_VARIABLE
+from fednode.mqtt.address import Broker
 from fednode.mqtt.dialling import Problem
 from fednode.wire.mailroom import MAX_MESSAGE_BYTES
 

@@ -10,6 +10,7 @@ from fednode.mqtt.connection import Connection
 from fednode.mqtt.workers import Worker
 from fednode.schemas.messages import MAX_HEADER_BYTES, Progress, Status
 from fednode.wire.letters import Refusal, load
+from fednode.wire.link import Onlooker
 from fednode.wire.topics import Topics, parse
 
 QUIET_SECONDS = 0.4
@@ -23,7 +24,7 @@ class Sighting:
     progress: Progress | None = None
 
 
-class Survey:
+class Survey(Onlooker):
     def __init__(self, broker: Broker, federation: str | None, notify: Callable[[str], None] = lambda _: None) -> None:
         self._topics = Topics(federation or "+")
         self._loop = asyncio.SelectorEventLoop()
@@ -46,16 +47,10 @@ class Survey:
             raise self._error
         return self._seen
 
-    def will(self) -> None:
-        return None
-
     def on_connect(self) -> None:
         self._connection.subscribe([self._topics.board("+", "status"), self._topics.board("+", "progress")])
         self._loop.call_later(LONGEST_SECONDS, self._loop.stop)
         self._wait_for_more()
-
-    def on_disconnect(self) -> None:
-        pass
 
     def on_message(self, topic: str, payload: bytes, retained: bool) -> None:
         if retained:

@@ -4,10 +4,10 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from fednode.report.sheet import Sheet
+from fednode.report.node_values import NodeValues
 from fednode.schemas.base import COORDINATOR, NAME_PATTERN
 from fednode.schemas.records import Dropped
-from fednode.wording import printable
+from fednode.wording import REASONS, printable
 
 MOST_NODES = 100_000
 MOST_INCIDENTS = 100_000
@@ -25,17 +25,7 @@ class Mark(IntEnum):
 
 MARK_NAMES = ("not chosen", "chosen", "finished", "late", "dropped", "refused")
 MARK_COLOURS = ("#e3e7ec", "#8fbcf0", "#62b6a0", "#f0ab1e", "#d62f27", "#7537b0")
-
-_DROPS = {
-    "dropout": (Mark.DROPPED, "dropped out"),
-    "offline": (Mark.DROPPED, "went offline"),
-    "error": (Mark.DROPPED, "raised an error"),
-    "deadline": (Mark.LATE, "missed the deadline"),
-    "surplus": (Mark.LATE, "answered after enough others had"),
-    "stale": (Mark.LATE, "sent an update that was too old"),
-    "out_of_step": (Mark.LATE, "was in another round than its neighbour"),
-    "invalid": (Mark.REFUSED, "sent an invalid update"),
-}
+_DROP_MARKS = dict.fromkeys(("deadline", "surplus", "stale", "out_of_step"), Mark.LATE) | {"invalid": Mark.REFUSED}
 
 
 class Incident(NamedTuple):
@@ -56,7 +46,7 @@ class Attendance:
     def __init__(self) -> None:
         self.nodes: dict[str, int] = {}
         """Each node's place in the sheets."""
-        self.marks = Sheet("B", Mark.IDLE)
+        self.marks = NodeValues("B", Mark.IDLE)
         self.latest: dict[int, tuple[int, Mark]] = {}
         self.incidents: dict[Incident, None] = {}
         """An ordered set, since each of a peer's neighbours reports the same loss."""
@@ -83,7 +73,7 @@ class Attendance:
 
     def drop(self, record: Dropped) -> None:
         if record.reason != "finished":
-            mark, text = _DROPS.get(record.reason, (Mark.DROPPED, record.reason))
+            mark, text = _DROP_MARKS.get(record.reason, Mark.DROPPED), REASONS[record.reason]
             self.mark(record.round, record.node, mark)
             self.note(record.round, record.node, text, record.detail, mark)
             if record.reason == "offline" and record.node in self.nodes:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from fednode.errors import FednodeError
 from fednode.mqtt.address import Broker
@@ -13,10 +13,12 @@ from fednode.mqtt.workers import Worker
 from fednode.report.attendance import MOST_NODES, short
 from fednode.report.feed import Feed
 from fednode.report.story import Story
+from fednode.runs.journal import parse_record
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.messages import CHUNK_BYTES, MAX_HEADER_BYTES, Progress, Status
-from fednode.schemas.records import Began, Event, Overview, Record
+from fednode.schemas.records import Began, Overview, Record
 from fednode.wire.letters import Refusal, load
+from fednode.wire.link import Onlooker
 from fednode.wire.topics import Topics, parse
 
 MOST_FEDERATIONS = 16
@@ -88,12 +90,11 @@ class _Federation:
             story.remarks["privacy"] = "A private run publishes only its scores and budget. Its folder has the rest."
 
 
-class BrokerFeed(Feed):
+class BrokerFeed(Feed, Onlooker):
     def __init__(self, broker: Broker, name: str | None) -> None:
         super().__init__(f"Waiting for {f'the federation {name}' if name else 'a federation'} at {broker}")
         self._broker, self._topics = broker, Topics(name or "+")
         self._federations: dict[str, _Federation] = {}
-        self._adapter = TypeAdapter[Event](Event)
         self._settled = 0
         self.problem = f"Connecting to the broker at {broker}"
 
@@ -121,9 +122,6 @@ class BrokerFeed(Feed):
         self._timer.cancel()
         self._connection.close(clean=True)
         self._dialler.stop(0)
-
-    def will(self) -> None:
-        return None
 
     def on_connect(self) -> None:
         self._connection.subscribe([self._topics.board("+", board) for board in _BOARDS])
@@ -157,4 +155,4 @@ class BrokerFeed(Feed):
                 case "report" if len(payload) <= CHUNK_BYTES:
                     for line in payload.splitlines():
                         with suppress(ValidationError):
-                            federation.on_record(sender, self._adapter.validate_json(line))
+                            federation.on_record(sender, parse_record(line))

@@ -8,8 +8,7 @@ FOR_PAGES = ("vl_convert", "starlette", "uvicorn")
 
 
 def require(purpose: str, *modules: str) -> None:
-    if missing := [module for module in modules if find_spec(module) is None]:
+    if not all(map(find_spec, modules)):
         raise UsageError(
-            f"{purpose} needs {', '.join(missing)}, from the `report` extra. "
-            'In your clone of fednode, run: pip install ".[report]"'
+            f'{purpose} needs the `report` extra. In your clone of fednode, run: pip install -e ".[report]"'
         )

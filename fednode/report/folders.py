@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from fednode.errors import UsageError
 from fednode.report.attendance import short
@@ -16,9 +16,10 @@ from fednode.report.feed import Feed
 from fednode.report.story import Story
 from fednode.runs.config_file import read_layer
 from fednode.runs.folder import CONFIG, EVENTS, SUMMARY, read_summary
-from fednode.runs.journal import read_records
-from fednode.schemas.records import Event, Record, RunSummary
+from fednode.runs.journal import parse_record, read_records
+from fednode.schemas.records import Record, RunSummary
 from fednode.schemas.sharing import ADJUSTABLE_KEYS, MACHINE_KEYS, flatten, is_local
+from fednode.wording import counted
 
 _WORST_FIRST = ("running", "interrupted", "finished", "failed")
 """Of a federation's folders, the first of these that any has is its status: it outlives a failed peer."""
@@ -72,7 +73,7 @@ def read_stories(paths: Sequence[Path]) -> list[Story]:
 
 def _read(federation: _Federation) -> Story:
     first, *others = federation.summaries
-    story = Story(first.resolve().name + (f" and {len(others)} more folder(s)" if others else ""))
+    story = Story(first.resolve().name + (f" and {counted(len(others), 'more folder')}" if others else ""))
     journals = [read_records(path / EVENTS) for path in federation.summaries]
     for record in heapq.merge(*journals, key=lambda record: record.round):
         story.add(record)
@@ -93,7 +94,7 @@ def _sum_up(story: Story, summary: RunSummary) -> None:
 class FolderFeed(Feed):
     def __init__(self, path: Path) -> None:
         super().__init__(f"Waiting for a run to start in {path}")
-        self._path, self._adapter = path, TypeAdapter[Event](Event)
+        self._path = path
         self._start_over()
 
     def _start_over(self) -> None:
@@ -129,6 +130,6 @@ class FolderFeed(Feed):
                     return
                 self._offset, self._last_line = self._offset + len(line), line
                 try:
-                    yield self._adapter.validate_json(line)
+                    yield parse_record(line)
                 except ValidationError:
                     self._story.remarks["damage"] = f"Some lines of {EVENTS} are damaged, and were passed over."

@@ -11,7 +11,6 @@ from pathlib import Path
 from select import select
 
 from fednode.errors import RunError, UsageError
-from fednode.report.extra import FOR_PAGES, require
 
 FAREWELL_SECONDS = 15
 """The longest that a run's end waits for open pages to get their last state."""
@@ -30,7 +29,6 @@ def listen(port: int) -> tuple[socket.socket, str]:
 @contextmanager
 def watching(path: Path) -> Iterator[str]:
     """Gives the page's URL. The folder need not exist yet."""
-    require("The dashboard", *FOR_PAGES)
     # Its own session keeps Ctrl-C from it, so that the page learns that the run was interrupted.
     command = [sys.executable, "-P", "-m", __name__, str(path.absolute())]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # NumPy's idle threads would spin as it loads.

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from fednode.report.attendance import short
 from fednode.roles.scoring import pool
-from fednode.runs.tally import Tally
+from fednode.runs.tally import RoundTally
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.records import Began, RoundEnded
 
@@ -20,7 +20,7 @@ RAW_BYTES, UNMIXED, DISTANCE = "\nraw bytes", "\nunmixed accuracy", "\ndistance"
 
 
 class Rounds:
-    """A folder's `Tally` is told when a peer ends. A watcher is not, so here a round's row grows as peers report."""
+    """A watcher is not told when a peer ends, as a folder's tally is. So here a round's row grows as peers report."""
 
     def __init__(self) -> None:
         self.peers = 0
@@ -75,7 +75,7 @@ class Rounds:
 
     def _row(self, round_: int, by: dict[str, RoundEnded]) -> Values:
         records = list(by.values())
-        tally = Tally(by, of_peers=COORDINATOR not in by)
+        tally = RoundTally(by, of_peers=COORDINATOR not in by)
         tally.round = round_ - 1
         since = [self._ends[round_ - 1]] if round_ - 1 in self._ends else []
         (row,) = (row for record in (*since, *records) for row in tally.add(record))

@@ -9,8 +9,8 @@ from typing import Any
 from fednode.algorithms.topology import Graph, graph_of
 from fednode.errors import UsageError
 from fednode.report.attendance import MARK_NAMES, MOST_NODES, Attendance, Mark, short
+from fednode.report.node_values import NodeValues
 from fednode.report.rounds import MOST_ROUNDS, Rounds, Values
-from fednode.report.sheet import Sheet
 from fednode.runs.tally import VIRTUAL
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
@@ -53,7 +53,7 @@ class Story:
         self.awaited: tuple[list[str], int] | None = None
         """Some of those that a broker says the round waits for, and their count."""
         self.attendance, self.rounds = Attendance(), Rounds()
-        self.accuracies, self.train_losses, self.train_seconds = (Sheet("f", math.nan) for _ in range(3))
+        self.accuracies, self.train_losses, self.train_seconds = (NodeValues("f", math.nan) for _ in range(3))
         self.update_bytes: Counter[int] = Counter()
         self.updates: Counter[int] = Counter()
         self.last_answers: dict[int, float] = {}

@@ -3,13 +3,14 @@
 import csv
 import io
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from statistics import fmean, stdev
 
+from fednode.cells import escaped
 from fednode.errors import UsageError
 from fednode.report.groups import Group
 from fednode.report.story import Story
-from fednode.runs.metrics_file import as_text
 from fednode.runs.tally import VIRTUAL
 from fednode.wording import size_text, time_text
 
@@ -59,6 +60,8 @@ class Table:
         return found
 
     def caption(self) -> str:
+        if not any(found["final"] for _, found in self._groups):
+            return "No round has ended with a score."
         return (
             f"Mean ± standard deviation over seeds. The target is {self._score(self.target)} "
             f"{self.metric.replace('_', ' ')}; rounds, time and bytes to it are means over the runs that reached it."
@@ -72,11 +75,12 @@ class Table:
         header = [*(self._keys or ["run"]), "runs", f"final {name}", f"best {name}", "spread over nodes"]
         lines = [[*header, "reached target", "rounds to it", "time to it", "bytes to it"]]
         for group, found in self._groups:
-            unfinished = sum(story.status != "finished" for story in group.stories)
+            others = Counter(story.status for story in group.stories if story.status != "finished")
+            unfinished = ", ".join(f"{count} {status}" for status, count in others.items())
             lines.append(
                 [
                     *([group.settings.get(key, "") for key in self._keys] or [group.label]),
-                    f"{len(group.stories)}" + (f" ({unfinished} unfinished)" if unfinished else ""),
+                    f"{len(group.stories)}" + (f" ({unfinished})" if unfinished else ""),
                     *(_mean_text(found[measure], self._score, spread=True) for measure in ("final", "best")),
                     _mean_text(found["node_spread"], self._score),
                     f"{len(found['rounds_to_target'])} of {len(group.stories)}",
@@ -93,10 +97,10 @@ class Table:
         writer = csv.writer(text, lineterminator="\n")
         measures = [f"{measure}{suffix}" for measure in _MEASURES for suffix in ("", "_std")]
         writer.writerow(
-            ["label", *map(as_text, self._keys), "runs", "finished", "metric", "target", "reached", *measures]
+            ["label", *map(escaped, self._keys), "runs", "finished", "metric", "target", "reached", *measures]
         )
         for group, found in self._groups:
-            words = map(as_text, (group.label, *(group.settings.get(key, "") for key in self._keys)))
+            words = map(escaped, (group.label, *(group.settings.get(key, "") for key in self._keys)))
             counts = (len(group.stories), sum(story.status == "finished" for story in group.stories))
             numbers = (number for values in found.values() for number in _mean_and_spread(values))
             writer.writerow([*words, *counts, self.metric, self.target, len(found["rounds_to_target"]), *numbers])

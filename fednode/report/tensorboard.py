@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from fednode.report.extra import require
 from fednode.runs.files import writing
 from fednode.runs.tally import Row
 
@@ -14,7 +13,6 @@ FLUSH_SECONDS = 1.0
 class TensorBoardWriter:
     def __init__(self, path: Path) -> None:
         """`path` is the run's folder. The events go into its `tensorboard` folder, which the first row creates."""
-        require("TensorBoard output", "tensorboard")
         self._folder = path / "tensorboard"
         self._writer: Any = None
         self._flush_at = 0.0

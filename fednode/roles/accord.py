@@ -8,8 +8,8 @@ from fednode.roles.role import Role
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataSummary
 from fednode.schemas.layout import LayoutSpec
-from fednode.schemas.messages import MAX_DOCUMENT_BYTES, Status, Summary, SummaryDocument
-from fednode.wire.letters import Blob, Letter, Refusal, Sent, dump, load
+from fednode.schemas.messages import Status, Summary, SummaryDocument
+from fednode.wire.letters import Blob, Letter, Refusal, Sent, dump
 
 PARTING_SECONDS = 1.0
 """A peer that refuses a neighbour stays this long, so that the neighbour finds the reason too."""
@@ -61,7 +61,7 @@ class Accord:
 
     def on_letter(self, letter: Letter, status: Status) -> None:
         try:
-            document = load(SummaryDocument, letter.blob.data if letter.blob else b"", MAX_DOCUMENT_BYTES)
+            document = letter.document(SummaryDocument)
         except Refusal as refusal:
             self._role.reject(letter.sender, refusal)
             return

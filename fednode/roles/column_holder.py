@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fednode.errors import UsageError
-from fednode.roles.label_holder import as_blob, as_rows
+from fednode.roles.embeddings import as_blob, as_rows
 from fednode.roles.member import Member
 from fednode.roles.scoring import is_scored
 from fednode.schemas.config import Config
@@ -54,8 +54,10 @@ class ColumnHolder(Member):
         embeddings = await self.host.learn(lambda: bottom.advance(gradient, step, scored=scored))
         if closing := step >= bottom.steps:
             await self.keep_state(task.ticket, await self.host.learn(bottom.state))
-        elif delay := self.faults.straggling(node, self.round, task.attempt, self.host.now() - began):
-            await self.sleep(delay)
+        else:
+            await self.host.pace(len(embeddings))
+            if delay := self.faults.straggling(node, self.round, task.attempt, self.host.now() - began):
+                await self.sleep(delay)
         self._embedded = None if closing else ((self.round, task.attempt, step), len(embeddings))
         self.send(
             letter.run,

@@ -25,7 +25,7 @@ from fednode.schemas.messages import (
 from fednode.schemas.records import NodeTrained, RoundEnded
 from fednode.wire.editions import Published
 from fednode.wire.layout import Weights
-from fednode.wire.letters import Letter, Refusal
+from fednode.wire.letters import Letter, Refusal, intact
 
 
 class Coordinator(Hub):
@@ -44,6 +44,8 @@ class Coordinator(Hub):
         await self._closed
         if self.round < self.config.rounds:
             self.notice(f"Stopping after round {self.round}: {keeper.best.reason_to_stop()}")
+        elif (target := self.config.stop.target) is not None and not keeper.best.reason_to_stop():
+            self.notice(f"The target of {target:g} was not reached; go on with --resume and more rounds")
         await keeper.hand_over()
         if takers := self.takers():
             if not self.recipe.coder.exact:
@@ -132,10 +134,8 @@ class Coordinator(Hub):
         update, base = letter.body, question.base
         assert isinstance(update, Update)
         blob, letter.blob = letter.blob, None
-        if blob is None:
-            return Refusal("corrupt", "its weights did not arrive intact")
         try:
-            weights = self.recipe.coder.decode(blob, base)
+            weights = self.recipe.coder.decode(intact(blob), base)
         except Refusal as refusal:
             return refusal.with_traceback(None)
         if flaw := find_flaw(self.recipe.engine.layout, weights, base):

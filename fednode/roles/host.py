@@ -80,6 +80,9 @@ class Host(Scheduler, Protocol):
 
     def score(self, engine: Engine, job: ScoreJob) -> Pending[Score | Failure | None]: ...
 
+    def pace(self, examples: int) -> Pending[None]:
+        """Lets the time pass that a simulated device takes for these. A real one has taken it already."""
+
     def spill(self, blob: Blob) -> Pending[Blob]:
         """The same blob, backed by a file instead of memory."""
 

@@ -27,7 +27,8 @@ from fednode.schemas.messages import (
 )
 from fednode.schemas.records import Began, Dropped, Retried
 from fednode.schemas.sharing import nest, shared_settings
-from fednode.wire.letters import Letter, Post, Refusal, load
+from fednode.wire.letters import Letter, Post, Refusal, check_size
+from fednode.wording import counted
 
 _ANSWERS = (Update, Receipt, Decline)
 _COUNTING = (Update, Receipt)
@@ -110,7 +111,7 @@ class Hub(Role):
         shortfall = self.shortfall(useful)
         if attempt >= self.limits.retries:
             raise RunError(
-                f"round {self.round} failed {attempt + 1} time(s), last with {shortfall}.{list_reasons(drops)}"
+                f"round {self.round} failed {counted(attempt + 1, 'time')}, last with {shortfall}.{list_reasons(drops)}"
             )
         self.host.report(Retried(by=self.node, round=self.round, attempt=attempt, detail=shortfall))
 
@@ -196,25 +197,22 @@ class Hub(Role):
         else:
             canvass.admit(letter, body.ticket)
             limit = self.largest_update if isinstance(body, Update) else 0
-        refusal = None
-        if size > limit:
-            refusal = Refusal("oversized", f"a blob of {size:,} bytes, where the limit is {limit:,}")
-        elif isinstance(body, _COUNTING) and body.examples > self.limits.max_examples:
-            refusal = Refusal("absurd", f"it claims {body.examples:,} examples, more than round.max_examples")
-        if refusal is None:
-            return True
-        if canvass and letter.sender in canvass.awaited and not isinstance(body, Summary):
-            canvass.drop(letter.sender, "invalid", str(refusal))
-        raise refusal
+        try:
+            check_size(size, limit)
+            if isinstance(body, _COUNTING) and body.examples > self.limits.max_examples:
+                raise Refusal("absurd", f"it claims {body.examples:,} examples, more than round.max_examples")
+        except Refusal as refusal:
+            if canvass and letter.sender in canvass.awaited and not isinstance(body, Summary):
+                canvass.drop(letter.sender, "invalid", str(refusal))
+            raise
+        return True
 
     def on_letter(self, letter: Letter) -> None:
         if isinstance(letter.body, _ANSWERS):
             self.canvasses[letter.sender].on_answer(letter, letter.body)
         elif self._summaries is not None:
             try:
-                self._summaries[letter.sender] = load(
-                    SummaryDocument, letter.blob.data if letter.blob else b"", MAX_DOCUMENT_BYTES
-                )
+                self._summaries[letter.sender] = letter.document(SummaryDocument)
             except Refusal as refusal:
                 self.reject(letter.sender, refusal)
             self.wake()

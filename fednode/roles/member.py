@@ -25,7 +25,7 @@ from fednode.schemas.messages import (
     Task,
 )
 from fednode.schemas.records import Dropped
-from fednode.wire.letters import Blob, Letter, Post, Refusal, Sent, dump, load
+from fednode.wire.letters import Blob, Letter, Post, Refusal, Sent, check_size, dump
 
 _TO_COORDINATOR = (COORDINATOR,)
 
@@ -138,8 +138,7 @@ class Member(Node):
             if plan != self._plan or int(serial) <= self._serial:
                 raise Refusal("late", f"a task for round {letter.round}")
             limit = self.largest_task
-        if size > limit:
-            raise Refusal("oversized", f"a blob of {size:,} bytes, where the limit is {limit:,}")
+        check_size(size, limit)
         return True
 
     def on_letter(self, letter: Letter) -> None:
@@ -149,7 +148,7 @@ class Member(Node):
             self._begin(self.serve(letter, body))
         elif isinstance(body, Plan) and body.plan != self._plan:
             try:
-                document = load(PlanDocument, letter.blob.data if letter.blob else b"", MAX_DOCUMENT_BYTES)
+                document = letter.document(PlanDocument)
             except Refusal as refusal:
                 self.reject(letter.sender, refusal)
                 return

@@ -9,7 +9,7 @@ from fednode.schemas.messages import Resync, Share, Skip
 from fednode.schemas.records import DropReason
 from fednode.wire.editions import Replica
 from fednode.wire.layout import Weights
-from fednode.wire.letters import Letter, Refusal, Sent
+from fednode.wire.letters import Letter, Refusal, Sent, intact
 
 Absence = tuple[DropReason | Literal["unpaired"], str]
 MOST_SHARES_HELD = 4
@@ -117,9 +117,7 @@ class Neighbours:
         def decode() -> Weights:
             if share.examples > role.limits.max_examples or share.examples == 0:
                 raise Refusal("absurd", f"it claims {share.examples:,} examples")
-            if blob is None:
-                raise Refusal("corrupt", "its weights did not arrive intact")
-            weights = replica.read(self.coder, share.edition, blob)
+            weights = replica.read(self.coder, share.edition, intact(blob))
             if flaw := find_flaw(self._keeper.engine.layout, weights, self._keeper.weights):
                 raise Refusal("diverged", flaw)
             return weights

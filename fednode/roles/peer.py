@@ -23,7 +23,8 @@ from fednode.schemas.data import ON_NODES
 from fednode.schemas.messages import MAX_DOCUMENT_BYTES, Status, Summary
 from fednode.schemas.records import Began, CaughtUp, Dropped, NodeTrained, RoundEnded
 from fednode.wire.layout import Weights
-from fednode.wire.letters import Letter, Post, Refusal
+from fednode.wire.letters import Letter, Post, Refusal, check_size
+from fednode.wording import counted
 
 
 class Peer(Node):
@@ -165,7 +166,8 @@ class Peer(Node):
         self.setbacks += 1
         if self.setbacks > allowed:
             raise RunError(
-                f"peer {self.node} failed {self.setbacks} time(s) in a row, last in round {self.round}: {reason}"
+                f"peer {self.node} failed {counted(self.setbacks, 'time')} in a row, "
+                f"last in round {self.round}: {reason}"
             )
 
     async def jump(self, round_: int, source: str, weights: Weights) -> None:
@@ -263,8 +265,7 @@ class Peer(Node):
             return False
         if letter.run != status.run:
             raise Refusal("other_run", f"a '{body.kind}' of run {letter.run}")
-        if size > limit:
-            raise Refusal("oversized", f"a blob of {size:,} bytes, where the limit is {limit:,}")
+        check_size(size, limit)
         if letter.round > status.rounds:
             raise Refusal("malformed", f"a '{body.kind}' for round {letter.round}")
         return True

@@ -20,7 +20,7 @@ from fednode.roles.peer import Peer
 from fednode.schemas.messages import Slice, Total
 from fednode.schemas.records import Dropped, DropReason, Retried
 from fednode.wire.layout import Weights
-from fednode.wire.letters import Blob, Letter, Refusal, Sent
+from fednode.wire.letters import Blob, Letter, Refusal, Sent, intact
 
 
 @dataclass
@@ -171,9 +171,7 @@ class RingPeer(Peer):
         return mean.finish()
 
     def _decode(self, blob: Blob | None, like: Weights, *, whole: bool) -> Weights:
-        if blob is None:
-            raise Refusal("corrupt", "its weights did not arrive intact")
-        weights = self.recipe.coder.like(like).decode(blob)
+        weights = self.recipe.coder.like(like).decode(intact(blob))
         if flaw := find_flaw(self.keeper.engine.layout, weights, like, whole=whole):
             raise Refusal("diverged", flaw)
         return weights

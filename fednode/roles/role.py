@@ -14,6 +14,7 @@ from fednode.schemas.config import Round
 from fednode.schemas.messages import MAX_METRICS, MAX_NAMED, MAX_TEXT, Progress, Status
 from fednode.schemas.records import Notice, Rejected, Waiting
 from fednode.wire.letters import Letter, Post, Refusal
+from fednode.wording import counted
 
 MOST_REJECTIONS_RECORDED = 100
 """In one round. The rest are only counted."""
@@ -143,7 +144,7 @@ class Role(ABC):
             )
 
     def shortfall(self, useful: int) -> str:
-        return f"{useful} usable update(s), where round.min_nodes is {self.limits.min_nodes}"
+        return f"{counted(useful, 'usable update')}, where round.min_nodes is {self.limits.min_nodes}"
 
     def notice(self, text: str) -> None:
         self.host.report(Notice(by=self.node, round=self.round, text=text))

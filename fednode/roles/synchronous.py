@@ -11,11 +11,12 @@ from fednode.roles.coordinator import Coordinator
 from fednode.roles.hub import list_reasons
 from fednode.schemas.messages import Update
 from fednode.schemas.records import Chosen
+from fednode.wording import counted
 
 
 class SynchronousCoordinator(Coordinator):
     _fruitless = 0
-    """Private rounds in a row in which every chosen node's code raised."""
+    """Private rounds in a row in which every chosen node's training raised or diverged."""
 
     async def play(self) -> None:
         for attempt in count():
@@ -38,10 +39,10 @@ class SynchronousCoordinator(Coordinator):
         await self.conclude(aggregation, updates, len(cohort))
 
     def _check_fruitful(self, useful: int, canvass: Canvass) -> None:
-        errors = [dropped for dropped in canvass.dropped.values() if dropped.reason == "error"]
+        errors = [dropped for dropped in canvass.dropped.values() if dropped.reason in ("error", "invalid")]
         self._fruitless = 0 if useful else self._fruitless + bool(errors)
         if self._fruitless > min(self.limits.retries, self.config.rounds - 1):
-            raise RunError(f"no node could train in {self._fruitless} round(s).{list_reasons(errors)}")
+            raise RunError(f"no node could train in {counted(self._fruitless, 'round')}.{list_reasons(errors)}")
 
     def draw(self, attempt: int) -> tuple[list[str], int]:
         """The cohort, and how many of its updates to take."""

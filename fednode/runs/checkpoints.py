@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from fednode.errors import RunError, UsageError
+from fednode.errors import RunError, UsageError, check_format
 from fednode.roles.host import Checkpoint
 from fednode.runs.files import replacing
 from fednode.schemas.records import FORMAT
@@ -64,12 +64,7 @@ def _load(path: Path) -> dict[str, Checkpoint]:
         return tensors[entry[_ARRAY]].view(entry["dtype"]).reshape(entry["shape"]) if _ARRAY in entry else entry
 
     index = json.loads(tensors["index"].tobytes(), object_hook=resolve)
-    check_format(path, index["format"])
+    check_format(path, index["format"], FORMAT)
     if not np.array_equal(tensors.pop("crc32"), _checksum(tensors)):
         raise ValueError("its checksum is wrong")
     return {owner: Checkpoint(int(saved["round"]), dict(saved["tree"])) for owner, saved in index["owners"].items()}
-
-
-def check_format(path: Path, stored: int) -> None:
-    if stored > FORMAT:
-        raise UsageError(f"{path} has format {stored}, and this fednode reads up to {FORMAT}; upgrade fednode")

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from fednode.errors import UsageError
+from fednode.errors import UsageError, one_line
 from fednode.schemas.base import OWN, Section, explain, is_code, suggestion
 from fednode.schemas.config import Config
 from fednode.schemas.sharing import Tree, is_local
@@ -53,6 +53,9 @@ def read_layer(source: str | Path) -> Tree:
     path = Path(source).expanduser()
     if not path.is_file():
         if str(source) not in example_names():
+            if path.is_dir():
+                inside = next(path.glob("*.yaml"), path / "federation.yaml")
+                raise UsageError(f"{source} is a folder; name the configuration in it, such as {inside}")
             hint = "" if path.suffix else f", and no example of that name; {suggestion(str(source), example_names())}"
             raise UsageError(f"there is no file {source}{hint}")
         path = EXAMPLES / f"{source}.yaml"
@@ -71,7 +74,7 @@ def read_layer(source: str | Path) -> Tree:
             raise ValueError("it must hold keys and their values, such as `rounds: 20`")
         _check_size(tree)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise UsageError(f"cannot read {source}: {' '.join(str(error).split())}") from None
+        raise UsageError(f"cannot read {source}: {one_line(error)}") from None
     return as_layer(tree or {}, path.parent)
 
 
@@ -99,7 +102,7 @@ def parse_override(text: str) -> Tree:
         tree = yaml.load(value, _Loader)
         _check_size(tree)
     except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise UsageError(f"--set {key}: the value is not YAML: {' '.join(str(error).split())}") from None
+        raise UsageError(f"--set {key}: the value is not YAML: {one_line(error)}") from None
     for name in reversed(key.strip().split(".")):
         tree = {name: tree}
     return as_layer(tree, Path.cwd())

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from fednode.errors import UsageError
+from fednode.errors import UsageError, check_format, one_line
 from fednode.roles.host import Checkpoint
-from fednode.runs.checkpoints import check_format, load_checkpoints
+from fednode.runs.checkpoints import load_checkpoints
 from fednode.runs.config_file import as_yaml, build_config, read_layer
 from fednode.runs.files import write_text
 from fednode.runs.models import BEST, DESCRIPTION, MODEL
 from fednode.schemas.config import Config
-from fednode.schemas.records import RunSummary
+from fednode.schemas.records import FORMAT, RunSummary
 from fednode.schemas.sharing import fixed_settings
 
 CONFIG, EVENTS, METRICS, SUMMARY, CHECKPOINTS = (
@@ -50,10 +50,10 @@ def read_summary(path: Path) -> RunSummary:
         raise UsageError(f"{path} is not a run's folder: it has no {SUMMARY}")
     try:
         stored = json.loads(file.read_bytes())
-        check_format(file, stored["format"])
+        check_format(file, stored["format"], FORMAT)
         return RunSummary.model_validate(stored)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{file} is damaged: {' '.join(str(error).split()):.200}") from None
+        raise UsageError(f"{file} is damaged: {one_line(error):.200}") from None
 
 
 def check_unclaimed(path: Path, *, resume: bool) -> None:

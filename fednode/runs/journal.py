@@ -18,13 +18,17 @@ def _adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
+def parse_record(line: bytes) -> Record:
+    return _adapter().validate_json(line)
+
+
 def read_records(path: Path) -> Iterator[Record]:
     if not path.exists():
         return
     with path.open("rb") as lines:
         for number, line in enumerate(lines, 1):
             try:
-                yield _adapter().validate_json(line)
+                yield parse_record(line)
             except ValidationError:
                 if line.endswith(b"\n"):  # Without one, it is a last line that a crash cut short.
                     raise UsageError(

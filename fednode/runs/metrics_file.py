@@ -2,20 +2,14 @@
 
 import csv
 import io
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from fednode.cells import escaped
 from fednode.runs.files import write_text, writing
 from fednode.runs.tally import COLUMNS, VIRTUAL, Row
 
 MOST_COLUMNS = 256
-
-
-def as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_number = re.fullmatch(r"[+-]?\d+(\.\d+)?", name)
-    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) and not is_number else name
 
 
 def _csv(lines: Iterable[Iterable[object]]) -> str:
@@ -42,4 +36,4 @@ class MetricsFile:
         for row in self.rows:
             self._columns |= dict.fromkeys(row)
         self._columns = dict.fromkeys(list(self._columns)[:MOST_COLUMNS])
-        write_text(self._path, _csv([map(as_text, self._columns), *(map(row.get, self._columns) for row in self.rows)]))
+        write_text(self._path, _csv([map(escaped, self._columns), *(map(row.get, self._columns) for row in self.rows)]))

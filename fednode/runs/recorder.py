@@ -10,7 +10,7 @@ from fednode.runs.folder import EVENTS, METRICS, RunFolder
 from fednode.runs.journal import Journal, filter_records
 from fednode.runs.metrics_file import MetricsFile
 from fednode.runs.models import write_models
-from fednode.runs.tally import VIRTUAL, Row, Tally
+from fednode.runs.tally import VIRTUAL, RoundTally, Row
 from fednode.schemas.base import COORDINATOR
 from fednode.schemas.config import Config
 from fednode.schemas.records import Record, RunSummary
@@ -40,7 +40,7 @@ class Recorder:
     def __init__(self, folder: RunFolder, summary: RunSummary, leaders: Sequence[str], watcher: Watcher) -> None:
         """`leaders` are those here who end rounds: the coordinator, or peers. A client's folder has none."""
         self.folder, self.watcher, self.summary, self.leaders = folder, watcher, summary, leaders
-        self._tally = Tally(leaders, of_peers=COORDINATOR not in leaders)
+        self._tally = RoundTally(leaders, of_peers=COORDINATOR not in leaders)
         self.row_sinks: list[Callable[[Row], None]] = [watcher.on_row]
         self.path, self.begun = folder.path, False
         self._last_round = 0

@@ -23,7 +23,7 @@ COLUMNS = (
 VIRTUAL = "virtual_seconds"
 
 
-class Tally:
+class RoundTally:
     """A round's row is ready once every recorder that is still running has passed that round."""
 
     def __init__(self, recorders: Collection[str], *, of_peers: bool) -> None:

@@ -17,6 +17,8 @@ from pydantic import (
     model_validator,
 )
 
+from fednode.errors import UsageError
+
 OWN = "(own)"
 """Stands for code, a file or a Python object that each process must be given for itself."""
 
@@ -57,6 +59,14 @@ def check_name(name: str) -> str:
             "starting with a letter or digit"
         )
     return name
+
+
+def parse_name(text: str, label: str = "") -> str:
+    """A name from outside a configuration."""
+    try:
+        return check_name(text)
+    except ValueError as error:
+        raise UsageError(f"{label}: {error}" if label else str(error)) from None
 
 
 def check_node_id(name: str) -> str:
@@ -100,10 +110,18 @@ class Section(BaseModel):
         if isinstance(given, Mapping):
             for key in given:
                 if key not in cls.model_fields:
-                    raise ValueError(f"unknown key {key!r:.60}; {suggestion(str(key), cls.model_fields)}")
-        elif cls.short_for and not isinstance(given, cls):
+                    raise ValueError(f"unknown key {key!r:.60}; {cls._nearest(str(key))}")
+        elif not isinstance(given, cls):
+            if cls.short_for is None:
+                raise ValueError(f"it is a section, not a value; its keys are {', '.join(cls.model_fields)}")
             return {cls.short_for: given}
         return given
+
+    @classmethod
+    def _nearest(cls, key: str) -> str:
+        sections = {name: getattr(field.annotation, "model_fields", ()) for name, field in cls.model_fields.items()}
+        homes = [f"'{name}.{key}'" for name, keys in sections.items() if key in keys]
+        return f"did you mean {' or '.join(homes)}?" if homes else suggestion(key, cls.model_fields)
 
 
 class Choice(Section):

@@ -10,15 +10,8 @@ from fednode.schemas.data import ON_NODES
 _NOT_VERTICAL = (
     *("learner", "algorithm", "privacy", "topology", "weighting", "codec", "baseline", "engine", "device", "stop"),
     *("round.fraction", "round.over_select", "round.wait_for", "evaluate.unmixed", "train.steps"),
-    *(
-        "model.weights",
-        "model.frozen",
-        "model.local",
-        "data.partition",
-        "data.samples_per_node",
-        "data.augment",
-        "data.window",
-    ),
+    *("model.weights", "model.frozen", "model.local"),
+    *("data.partition", "data.samples_per_node", "data.augment", "data.window"),
 )
 
 
@@ -71,11 +64,13 @@ def _problems(config: Config, simulated: bool) -> Iterator[str]:
             )
     if config.baseline and not simulated:
         yield "a baseline has no federation to run over MQTT; use `fednode simulate`"
-    attacks = [layer.attack.kind for layer in (config.faults, *config.faults.groups) if layer.attack]
+    attacks = [layer.attack.kind for layer in config.faults.layers if layer.attack]
     if config.learner and "label-flip" in attacks:
         yield "faults: label-flip needs the nodes' labels, which a learner keeps to itself"
     if config.evaluate.every == 0:
-        yield from unused("when evaluate.every is 0", "stop")
+        yield from unused("when evaluate.every is 0", "stop", "evaluate.unmixed")
+    if config.round.fraction == 1:
+        yield from unused("while round.fraction is 1, as there are no more nodes to choose", "round.over_select")
     yield from _roster_problems(config)
     yield from _selection_problems(config)
 
@@ -84,10 +79,8 @@ def _vertical_problems(config: Config) -> Iterator[str]:
     on_nodes, columns = config.data.source == ON_NODES, config.vertical.columns
     if config.model.kind not in ("linear", "mlp"):
         yield "model: in vertical mode it is each node's bottom model, which is linear or mlp"
-    if any(layer.attack for layer in (config.faults, *config.faults.groups)) or any(
-        group.device for group in config.fleet
-    ):
-        yield "attacks and device speeds have no effect in vertical mode; remove them"
+    if any(layer.attack for layer in config.faults.layers):
+        yield "faults: attacks have no effect in vertical mode; remove them"
     if on_nodes and (columns or config.vertical.id is None):
         yield (
             "with data.source: nodes each device's file decides its columns; give vertical.id, and no vertical.columns"
@@ -126,6 +119,6 @@ def _selection_problems(config: Config) -> Iterator[str]:
     for key, groups in (("faults.groups", faults.groups), ("fleet", config.fleet)):
         if sum(group.share or 0 for group in groups) > 1 + 1e-9:
             yield f"{key}: the shares add up to more than 1"
-    layers = (faults, *faults.groups)
+    layers = faults.layers
     if any(layer.downtime for layer in layers) and not faults.schedule and not any(layer.dropout for layer in layers):
         yield "faults.downtime has no effect without faults.dropout or faults.schedule"

@@ -3,11 +3,14 @@
 import re
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from fednode.schemas.base import Chance, Choice, Count, NodeId, NonNegative, Positive, Section, suggestion
+from fednode.errors import UsageError
+from fednode.schemas.base import Chance, Choice, Count, NodeId, NonNegative, Positive, Section, explain, suggestion
 
 MAX_NODES = 1_000_000
+MOST_IN_RANGES = 3 * MAX_NODES
+_RANGE = r"(0|[1-9]\d{0,8})-([1-9]\d{0,8}|0)"
 
 DEVICES: dict[str, dict[str, float]] = {
     "server": {"speed": 100_000},
@@ -38,7 +41,7 @@ def expand_ids(given: Any) -> Any:
         return given
     ids: list[Any] = []
     for item in given:
-        if isinstance(item, str) and (span := re.fullmatch(r"(0|[1-9]\d{0,8})-([1-9]\d{0,8}|0)", item)):
+        if isinstance(item, str) and (span := re.fullmatch(_RANGE, item)):
             first, last = int(span[1]), int(span[2])
             if not 0 <= last - first < MAX_NODES - len(ids):
                 raise ValueError(f"the range {item} must rise, and give at most {MAX_NODES:,} nodes")
@@ -48,7 +51,21 @@ def expand_ids(given: Any) -> Any:
     return ids
 
 
+def check_ranges(given: object) -> None:
+    """Before they are written out, as a few lines of ranges could fill the memory."""
+    spans = re.findall(rf"(?<![\w.-]){_RANGE}(?![\w.-])", str(given))
+    if sum(min(abs(int(last) - int(first)), MAX_NODES) for first, last in spans) > MOST_IN_RANGES:
+        raise ValueError(f"the ranges under faults and fleet hold more than {MOST_IN_RANGES:,} ids and rounds in all")
+
+
 NodeIds = Annotated[tuple[NodeId, ...], Field(min_length=1, max_length=MAX_NODES), BeforeValidator(expand_ids)]
+
+
+def parse_ids(given: object, label: str) -> tuple[str, ...]:
+    try:
+        return TypeAdapter(NodeIds).validate_python(given)
+    except ValidationError as error:
+        raise UsageError(f"{label}: {explain(error, most=1).removeprefix('0: ')}") from None
 
 
 def _preset(presets: dict[str, dict[str, float]]) -> BeforeValidator:
@@ -129,6 +146,10 @@ class Faults(NodeFaults):
     groups: tuple[FaultGroup, ...] = ()
     schedule: tuple[ScheduledDropout, ...] = ()
     partitions: tuple[NetworkPartition, ...] = ()
+
+    @property
+    def layers(self) -> tuple[NodeFaults, ...]:
+        return (self, *self.groups)
 
 
 class Device(Section):

@@ -20,7 +20,7 @@ from fednode.schemas.base import (
     explain,
     is_code,
 )
-from fednode.schemas.conditions import MAX_NODES, Faults, Fleet, NodeIds
+from fednode.schemas.conditions import MAX_NODES, Faults, Fleet, NodeIds, check_ranges
 from fednode.schemas.data import Data, Word, Words
 from fednode.schemas.training import Model, Train
 
@@ -175,6 +175,13 @@ class Config(Section):
             given = {**given, "algorithm": algorithm if kind else {"kind": "average", **algorithm}}
             return given if kind == "allreduce" else {"weighting": "uniform", **given}
         return {"weighting": "uniform", **given} if given.get("privacy") or kind in ROBUST_RULES else given
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_ranges(cls, given: Any) -> Any:
+        if isinstance(given, dict):
+            check_ranges([given.get("faults"), given.get("fleet")])
+        return given
 
     @model_validator(mode="after")
     def _check_learner(self) -> Self:

@@ -8,6 +8,8 @@ from fednode.schemas.data import MAX_CLASSES, MAX_COLUMNS, Reading, Word
 
 MAX_CATEGORIES = 1_000
 MAX_SUMMARY_BYTES = 2_000_000
+UNSCORED = -100
+"""A class target that counts for nothing, as in torch: the padding of a sequence."""
 LARGEST_VALUE = 3.4e38
 """About the most that float32 holds."""
 

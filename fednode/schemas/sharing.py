@@ -67,11 +67,9 @@ def fixed_settings(config: Config) -> Tree:
     schedule = config.train.schedule
     follows_rounds = (config.privacy and config.privacy.epsilon) or (schedule.kind == "cosine" and not schedule.rounds)
     budgeted = ("rounds",) if follows_rounds else ()
-    return {
-        key: value
-        for key, value in shared_settings(config).items()
-        if key in budgeted or not key.startswith(ADJUSTABLE_KEYS)
-    }
+    # A stored run may hold an over_select that has no effect, and must be able to drop it.
+    settings = shared_settings(config) | ({"round.over_select": 1.0} if config.round.fraction == 1 else {})
+    return {key: value for key, value in settings.items() if key in budgeted or not key.startswith(ADJUSTABLE_KEYS)}
 
 
 def fingerprints(config: Config) -> dict[str, str]:

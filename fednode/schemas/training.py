@@ -95,6 +95,10 @@ class Train(Section):
             return schedule.min_lr + (self.lr - schedule.min_lr) * (1 + math.cos(math.pi * progress)) / 2
         return self.lr
 
+    def outputs_for(self, targets: int) -> int:
+        """How many outputs a model needs for so many classes or regression targets."""
+        return 1 if self.loss == "bce" else targets
+
     @field_validator("loss")
     @classmethod
     def _check_loss(cls, loss: str) -> str:

@@ -19,13 +19,12 @@ class Fleet:
         self._groups = Groups(config, "fleet", config.fleet)
         self._default_seconds: float | None = None
         self.has_devices = any(group.device for group in config.fleet)
-        faults_of = (config.faults, *config.faults.groups)
         link_keys = ("downtime", "churn", "latency", "jitter", "bandwidth", "loss", "duplicate", "reorder")
         self.has_links = (
             config.mode == "vertical"
             or any(group.link for group in config.fleet)
             or bool(config.faults.partitions)
-            or any(getattr(layer, key) for layer in faults_of for key in link_keys)
+            or any(getattr(layer, key) for layer in config.faults.layers for key in link_keys)
         )
 
     def _groups_of(self, node: str) -> list[FleetGroup]:

@@ -4,11 +4,8 @@ import heapq
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from typing import TypeVar
 
-from fednode.flow import Pending
-
-T = TypeVar("T")
+from fednode.flow import at_once
 
 
 class Event:
@@ -44,9 +41,7 @@ class Timeline:
             self._sweep_at = 1024 + 2 * len(self._later)
         return event
 
-    def compute(self, work: Callable[[], T]) -> Pending[T]:
-        pending: Pending[T] = Pending()
-        return pending.settle(work)
+    compute = staticmethod(at_once)
 
     def run(self) -> None:
         """Until it is stopped, or nothing is left to happen."""

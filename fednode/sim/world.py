@@ -1,10 +1,10 @@
 """A whole federation on a virtual clock: the roles, and the host that each of them sees."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from fednode.flow import Pending
+from fednode.flow import Pending, at_once
 from fednode.jobs import Described
 from fednode.roles.cast import Cast
 from fednode.roles.client import Client, check_layout
@@ -18,7 +18,7 @@ from fednode.schemas.records import Record
 from fednode.sim.batcher import Batcher
 from fednode.sim.broker import MemoryBroker, MemoryLink
 from fednode.sim.direct import DirectPost, Exchange
-from fednode.sim.fleet import Fleet
+from fednode.sim.fleet import DEFAULT_SPEED, Fleet
 from fednode.sim.timeline import Timeline
 from fednode.wire.codecs.coder import Coder, Passthrough
 from fednode.wire.layout import Part
@@ -37,11 +37,7 @@ class SimulatedHost:
         self.train, self.score = world.batcher.train, world.batcher.score
         self.report = world.report
 
-    def compute(self, work: Callable[[], T]) -> Pending[T]:
-        pending: Pending[T] = Pending()
-        return pending.settle(work)
-
-    learn = compute
+    compute = learn = staticmethod(at_once)
 
     def configure(self, config: Config) -> None:
         """Links are shaped from the start."""
@@ -53,6 +49,11 @@ class SimulatedHost:
         return (
             Passthrough(parts) if config.codec.exact and not self._world.fleet.has_links else Coder(config.codec, parts)
         )
+
+    def pace(self, examples: int) -> Pending[None]:
+        done: Pending[None] = Pending()
+        self.after(examples / (self._world.fleet.speed(self._node) or DEFAULT_SPEED), lambda: done.resolve(None))
+        return done
 
     def spill(self, blob: Blob) -> Pending[Blob]:
         return self.compute(lambda: blob)

@@ -1,5 +1,6 @@
 """Turns a sweep's options into its runs, and finds those that are already done."""
 
+import itertools
 import json
 import math
 import os
@@ -12,10 +13,9 @@ from pathlib import Path
 
 import yaml
 
-from fednode.errors import UsageError
+from fednode.errors import UsageError, check_format
 from fednode.launch.baselines import as_played
 from fednode.launch.request import Request
-from fednode.runs.checkpoints import check_format
 from fednode.runs.config_file import parse_override
 from fednode.runs.files import write_text
 from fednode.runs.folder import SUMMARY, read_summary
@@ -51,7 +51,7 @@ class Trial:
             return False
         try:
             stored = json.loads(file.read_bytes())
-            check_format(file, stored["format"])
+            check_format(file, stored["format"], FORMAT)
             before = dict(stored["settings"])
         except (OSError, ValueError, KeyError, TypeError):
             raise UsageError(f"{file} is damaged; remove it") from None
@@ -109,7 +109,8 @@ def plan_sweep(
         if (identity := config.model_dump_json()) in seen:
             raise UsageError(f"{seen[identity]} and {', '.join(words)} are the same settings; remove one")
         seen[identity] = ", ".join(words)
-    folder = out or Path("runs", f"{cells[0][2].name}-sweep")
+    first = cells[0]
+    folder = out or _default_folder(first[2].name, _folder_name([*first[0], "seed=0"]))
     trials = []
     for offset, (words, layers, config) in product(range(seeds), cells):
         seed = {"seed": config.seed + offset}
@@ -128,6 +129,20 @@ def _cell(source: str | None, base: Sequence[Tree], words: Sequence[str]) -> tup
     except UsageError as error:
         raise UsageError(f"with {', '.join(words)}: {error}" if words else str(error)) from None
     return words, layers, config
+
+
+def _default_folder(name: str, run: str) -> Path:
+    """The first that is free, or that holds a sweep over the same keys as this run's."""
+
+    def keys(folder_name: str) -> set[str]:
+        return set(re.findall(r"(?:^|,)([a-z0-9_.]+)=", folder_name)) - {"seed"}
+
+    def fits(folder: Path) -> bool:
+        held = [keys(path.name) for path in folder.glob("*=*")]
+        return not held or keys(run) in held
+
+    numbered = (Path("runs", f"{name}-sweep{f'.{number}' * (number > 1)}") for number in itertools.count(1))
+    return next(filter(fits, numbered))
 
 
 def _folder_name(words: Sequence[str]) -> str:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from fednode.errors import FednodeError, RunError
 from fednode.launch.request import Request
-from fednode.mqtt.crew import core_count
+from fednode.processes import core_count
 from fednode.schemas.records import RunSummary
 from fednode.sweep.grid import RECEIPT, Trial
-from fednode.wording import scores_text, time_text
+from fednode.wording import counted, scores_text, time_text
 
 STOP_SECONDS = 5
 
@@ -37,7 +37,7 @@ def run_sweep(trials: Sequence[Trial], processes: int | None, say: Callable[[str
             try:
                 summary = future.result()
                 scores = {name: summary.metrics.get(name) for name in ("accuracy", "loss")}
-                outcome = f"{scores_text(scores)}  {summary.rounds} rounds in {time_text(summary.seconds)}"
+                outcome = f"{scores_text(scores)}  {counted(summary.rounds, 'round')} in {time_text(summary.seconds)}"
             except FednodeError as error:
                 failures[path], outcome = error, f"failed: {error}"
             say(f"{number:>{len(str(len(trials)))}}/{len(trials)}  {path.name}  {outcome.strip()}")

@@ -1,7 +1,7 @@
 """The origin's side of a pulled transfer: publishes retained chunks when asked, and clears them afterwards."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -11,6 +11,8 @@ from fednode.wire.letters import Blob, Traffic, chunk_count, dump
 from fednode.wire.link import Link, Window
 
 MAX_LEDGER = 128
+MOST_CLEARINGS = 16_384
+"""On their way at once. A connection has only 65,535 packet ids."""
 
 
 @dataclass(eq=False)
@@ -32,12 +34,17 @@ class Depot:
         self._queue: deque[tuple[Stock, int]] = deque()
         self._window = Window()
         self._in_flight = 0
+        self._uncleared: dict[str, int] = {}
+        """Blobs that are being cleared, with how many of their chunks are left."""
+        self._clearings = 0
         self._listed: dict[str, int] = {}
         """Blobs that may have chunks on the broker, with their chunk counts."""
 
     def hold(self, topic: str, blob: Blob) -> Stock:
         stock = self._stocks.setdefault(topic, Stock(topic, blob))
         stock.holders += 1
+        if self._uncleared.pop(topic, 0):
+            stock.listed = True
         return stock
 
     def release(self, stock: Stock) -> None:
@@ -80,7 +87,8 @@ class Depot:
 
     def on_disconnect(self) -> None:
         self._queue.clear()
-        self._in_flight, self._window = 0, Window()
+        self._uncleared.clear()
+        self._in_flight, self._clearings, self._window = 0, 0, Window()
         for stock in self._stocks.values():
             stock.underway.clear()
 
@@ -102,15 +110,27 @@ class Depot:
         self._pump()
 
     def _clear(self, topic: str) -> None:
-        count = self._listed.get(topic, 0)
-        for index in range(count):
-            then: Callable[[], None] | None = partial(self._on_cleared, topic) if index == count - 1 else None
-            self._link.publish(f"{topic}.{index}", b"", retain=True, then=then)
+        if count := self._listed.get(topic):
+            self._uncleared[topic] = count
+            self._send_clearings()
 
-    def _on_cleared(self, topic: str) -> None:
-        if topic not in self._stocks:
+    def _send_clearings(self) -> None:
+        while self._uncleared and self._clearings < MOST_CLEARINGS:
+            topic, left = self._uncleared.popitem()
+            count = min(left, MOST_CLEARINGS - self._clearings)
+            self._clearings += count
+            if left > count:
+                self._uncleared[topic] = left - count
+            for index in reversed(range(left - count, left)):
+                then = partial(self._on_cleared, topic, count, whole=index == 0) if index == left - count else None
+                self._link.publish(f"{topic}.{index}", b"", retain=True, then=then)
+
+    def _on_cleared(self, topic: str, count: int, *, whole: bool) -> None:
+        self._clearings -= count
+        if whole and topic not in self._stocks and topic not in self._uncleared:
             self._listed.pop(topic, None)
             self._publish_ledger()
+        self._send_clearings()
 
     def _publish_ledger(self) -> None:
         newest = list(self._listed.items())[-MAX_LEDGER:]
@@ -120,5 +140,5 @@ class Depot:
     def close(self) -> None:
         """Called once every blob is released. The clearings go out ahead of this, in order."""
         if self._listed:
-            self._listed.clear()
+            self._listed = dict(self._uncleared)
             self._publish_ledger()

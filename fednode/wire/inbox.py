@@ -1,5 +1,6 @@
 """Takes letters in: asks the role whether it wants each, fetches and checks its blob, and acknowledges it."""
 
+import re
 from collections import OrderedDict
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,7 @@ MOST_PENDING_PER_SENDER = 4
 MOST_REFETCHES = 2
 REMEMBERED_LETTERS = 4096
 YIELD_SECONDS = 2.0
+_INDEX = re.compile(r"[0-9]{1,9}")
 
 
 @dataclass(eq=False)
@@ -81,7 +83,7 @@ class Inbox:
     def on_chunk(self, topic: str, payload: bytes) -> None:
         blob_topic, _, index = topic.rpartition(".")
         incoming = self._pulling.get(blob_topic)
-        if incoming is None or incoming.pull is None or incoming.pull.complete or not index.isdecimal():
+        if incoming is None or incoming.pull is None or incoming.pull.complete or not _INDEX.fullmatch(index):
             return
         incoming.pull.on_chunk(int(index), payload)
         incoming.last_chunk_at = self._scheduler.now()

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 from fednode.errors import FednodeError
 from fednode.flow import Pending
 from fednode.schemas.base import explain
-from fednode.schemas.messages import CHUNK_BYTES, Body, Progress, Status
+from fednode.schemas.messages import CHUNK_BYTES, MAX_DOCUMENT_BYTES, Body, Progress, Status
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -37,6 +37,18 @@ class Blob:
         return cls(data, len(data), sha256(data).hexdigest())
 
 
+def intact(blob: Blob | None) -> Blob:
+    """A letter comes without its blob if that never matched its hash."""
+    if blob is None:
+        raise Refusal("corrupt", "its blob did not arrive intact")
+    return blob
+
+
+def check_size(size: int, limit: int) -> None:
+    if size > limit:
+        raise Refusal("oversized", f"{size:,} bytes, where the limit is {limit:,}")
+
+
 def chunk_count(size: int) -> int:
     return -(-size // CHUNK_BYTES)
 
@@ -46,8 +58,7 @@ def dump(message: BaseModel) -> bytes:
 
 
 def load(schema: type[M], payload: bytes | memoryview, limit: int) -> M:
-    if len(payload) > limit:
-        raise Refusal("oversized", f"{len(payload):,} bytes, where the limit is {limit:,}")
+    check_size(len(payload), limit)
     try:
         return schema.model_validate_json(bytes(payload))
     except ValidationError as error:
@@ -61,6 +72,9 @@ class Letter:
     round: int
     body: Body
     blob: Blob | None = None
+
+    def document(self, schema: type[M]) -> M:
+        return load(schema, intact(self.blob).data, MAX_DOCUMENT_BYTES)
 
 
 @dataclass(slots=True)

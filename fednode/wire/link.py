@@ -22,6 +22,21 @@ class Listener(Protocol):
         """The broker will not do what is needed, and trying again cannot help."""
 
 
+class Onlooker:
+    """A listener that takes no part in a run, and so has no will. It overrides what it cares about."""
+
+    def will(self) -> None:
+        return None
+
+    def on_connect(self) -> None: ...
+
+    def on_disconnect(self) -> None: ...
+
+    def on_message(self, topic: str, payload: bytes, retained: bool) -> None: ...
+
+    def on_refused(self, error: FednodeError) -> None: ...
+
+
 class Link(Protocol):
     """Each connection starts clean. Whatever is asked while there is none is dropped."""
 

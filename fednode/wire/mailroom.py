@@ -8,7 +8,7 @@ from fednode.schemas.base import EVERYONE
 from fednode.schemas.messages import CHUNK_BYTES, MAX_HEADER_BYTES, Ack, Ledger, Need, Probe, Progress, Status
 from fednode.wire.depot import Depot
 from fednode.wire.inbox import Inbox
-from fednode.wire.letters import Letter, Recipient, Refusal, Sent, Traffic, dump, load
+from fednode.wire.letters import Letter, Recipient, Refusal, Sent, Traffic, check_size, dump, load
 from fednode.wire.link import Link
 from fednode.wire.outbox import Outbox
 from fednode.wire.presence import Presence
@@ -140,11 +140,11 @@ class Mailroom:
             if topic.count("/") == 7:
                 self.traffic.received += len(payload)
                 self._inbox.on_chunk(topic, payload)
-            elif len(payload) > MAX_MESSAGE_BYTES:
-                raise Refusal("oversized", f"{len(payload):,} bytes, where the limit is {MAX_MESSAGE_BYTES:,}")
-            elif (address := parse(topic)) is None:
+                return
+            check_size(len(payload), MAX_MESSAGE_BYTES)
+            if (address := parse(topic)) is None:
                 raise Refusal("malformed", f"the topic {topic!r:.200}")
-            elif address.sender == self._node:
+            if address.sender == self._node:
                 self._on_own_board(address.kind, payload, retained)
             elif not self._closed:
                 self._on_addressed(address, payload)

@@ -110,7 +110,7 @@ class Batched:
         stack = Stack(len(jobs), tensors | self._frozen_for(len(jobs)), optimizers)
         seeds = np.array([job.seed for job in jobs], np.uint64)
         losses, seen, steps = np.zeros((3, len(jobs)))
-        for window in setup.batcher.windows(jobs, rows):
+        for window in setup.batch_order.windows(jobs, rows):
             losses += self._descend(stack, window, seeds)
             seen += window.counts.sum(0)
             steps += np.count_nonzero(window.counts, axis=0)

@@ -2,6 +2,7 @@
 
 import copy
 import random
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from fednode.learning.batched.layers import Activation, Convolution, Layer, Line
 from fednode.learning.batched.vocabulary import MODULES, Unbatchable, of_function, of_module
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_WRITES = r"__set(item)?__|__i(add|sub|mul|truediv)__|.*[^_]_"
 _CONTAINERS = (nn.Sequential, nn.ModuleList, nn.ModuleDict)
 
 
@@ -41,10 +43,12 @@ def trace(module: nn.Module, example: Tensor) -> Chain:
         with warnings.catch_warnings(action="ignore"):
             for training in (True, False):
                 before = _surroundings(module.train(training))
-                graph = _Tracer().trace(module)
+                with _NoWrites():
+                    graph = _Tracer().trace(module)
                 if _surroundings(module) != before:
                     raise Unbatchable("its forward keeps state or draws random numbers")
                 chains |= {_read(module, graph, torch.stack([example] * rows)) for rows in (1, 3)}
+                _check_outputs(module, graph, torch.stack([example, example + 1]))
             _check_gradients(module.train()(torch.stack([example] * 2)))
     except Unbatchable:
         raise
@@ -89,6 +93,15 @@ def _surroundings(module: nn.Module) -> list[Any]:
     ]
 
 
+class _NoWrites(torch.overrides.TorchFunctionMode):
+    """A write to a real tensor would happen once, while tracing, and be missing from the graph."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if args and isinstance(args[0], Tensor) and re.fullmatch(_WRITES, getattr(func, "__name__", "")):
+            raise Unbatchable("its forward changes a tensor in place")
+        return func(*args, **(kwargs or {}))
+
+
 class _Tracer(fx.Tracer):
     def create_node(self, *args: Any, **kwargs: Any) -> fx.Node:
         if not torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
@@ -98,6 +111,11 @@ class _Tracer(fx.Tracer):
     def trace(self, root: Any, concrete_args: Any = None) -> fx.Graph:
         # As a child, a bare layer is a leaf, and a forward's optional arguments keep their defaults.
         return super().trace(nn.Sequential(root), concrete_args)
+
+
+def _check_outputs(module: nn.Module, graph: fx.Graph, batch: Tensor) -> None:
+    if not torch.equal(fx.Interpreter(nn.Sequential(module), graph=graph).run(batch.clone()), module(batch)):
+        raise Unbatchable("its forward does something that torch.fx does not see")
 
 
 def _check_gradients(outputs: Tensor) -> None:

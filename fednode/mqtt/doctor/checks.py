@@ -12,11 +12,12 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Literal
 
-from fednode.errors import FednodeError, RunError, UsageError
+from fednode.errors import FednodeError, RunError
 from fednode.mqtt import refusals
-from fednode.mqtt.address import Access, Broker, is_loopback
+from fednode.mqtt.access import Access
+from fednode.mqtt.address import Broker, is_loopback
 from fednode.mqtt.doctor.session import Session
-from fednode.schemas.base import COORDINATOR, EVERYONE, NAME_PATTERN, check_name
+from fednode.schemas.base import COORDINATOR, EVERYONE, NAME_PATTERN, parse_name
 from fednode.schemas.config import Config
 from fednode.schemas.messages import CHUNK_BYTES
 from fednode.wire.link import Window
@@ -43,19 +44,14 @@ class Finding:
 
 def examine(access: Access, federation: str | None = None, node: str | None = None) -> Iterator[Finding]:
     """Of each broker in turn."""
-    access.check_federation(federation)
+    topics = Topics(access.choose_federation(federation) or Config().name)
     role = access.identity.role if access.identity else None
     if role == "node" or (role and node):
         node = access.choose_nodes(node)[0]
     for broker in access.broker.choices:
         user = broker.username if re.fullmatch(NAME_PATTERN, broker.username or "") else None
         sender = node or (COORDINATOR if role == "coordinator" else user or "doctor")
-        try:
-            topics = Topics(check_name(federation or access.federation or Config().name))
-            checkup = Checkup(broker, topics, check_name(sender), observer=role == "observer")
-        except ValueError as error:
-            raise UsageError(str(error)) from None
-        yield from checkup.findings()
+        yield from Checkup(broker, topics, parse_name(sender, "--node"), observer=role == "observer").findings()
 
 
 class Checkup:

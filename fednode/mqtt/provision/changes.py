@@ -3,24 +3,16 @@
 from collections.abc import Collection, Sequence
 
 from fednode.errors import UsageError, name_some
-from fednode.mqtt.address import parse_ids
 from fednode.mqtt.credentials import RoleName
 from fednode.mqtt.provision.authority import new_serial
 from fednode.mqtt.provision.register import MAIN, Federation, Member, Register, Site, check_host
-from fednode.schemas.base import check_name, suggestion
-from fednode.schemas.conditions import expand_ids
+from fednode.schemas.base import parse_name, suggestion
+from fednode.schemas.conditions import expand_ids, parse_ids
 from fednode.schemas.config import Config
 from fednode.schemas.sharing import nest, shared_settings
 
 MOST_MEMBERS = 10_000
 """Mosquitto goes through its users one by one at each login."""
-
-
-def parse_name(text: str) -> str:
-    try:
-        return check_name(text)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def parse_names(given: Sequence[str]) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from fednode.errors import UsageError
+from fednode.errors import UsageError, check_format, one_line
 from fednode.mqtt.credentials import Identity, credentials_text, pem_of
 from fednode.mqtt.provision.authority import Authority, new_serial
 from fednode.mqtt.provision.register import FORMAT, MAIN, Register, user_name
@@ -46,11 +46,10 @@ def _read_register(folder: Path) -> Register:
         return Register()
     try:
         stored = json.loads(file.read_bytes())
-        if stored["format"] != FORMAT:
-            raise UsageError(f"{file} has format {stored['format']!r:.20}, and this fednode reads {FORMAT}; upgrade it")
+        check_format(file, stored["format"], FORMAT)
         return Register.model_validate(stored)
     except (ValueError, KeyError, TypeError) as error:
-        raise UsageError(f"{file} is damaged; restore it from a backup: {' '.join(str(error).split()):.200}") from None
+        raise UsageError(f"{file} is damaged; restore it from a backup: {one_line(error):.200}") from None
 
 
 def _write(path: Path, text: str) -> None:

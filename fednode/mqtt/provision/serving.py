@@ -51,7 +51,7 @@ def _follow(folder: Path, seen: dict[str, int], guard: "subprocess.Popen[bytes]"
             with suppress(OSError):
                 guard.stdin.write(RELOAD)
             notify("The access rules have changed, so the broker reads them again")
-    raise RunError("Mosquitto has stopped, and says why above. If its port is taken, choose another with --port")
+    raise RunError("Mosquitto has stopped, and says why above. Another port is set with: fednode broker init --port")
 
 
 def _hangs(host: str, port: int) -> bool:

@@ -52,7 +52,7 @@ class Coder:
         random = None if seed is None or self.exact else np.random.default_rng(seed)
         for index, (part, values) in enumerate(zip(self.parts, weights, strict=True)):
             reference = base[index] if base else None
-            if reference is not None and self._is_lossy(part):
+            if reference is not None and self.is_lossy(part):
                 if self._write_lossy(writer, values, reference, random):
                     continue
                 reference = None
@@ -63,7 +63,7 @@ class Coder:
                     exact.write_raw(writer, values[block])
         return Blob.of(writer.finish())
 
-    def _is_lossy(self, part: Part) -> bool:
+    def is_lossy(self, part: Part) -> bool:
         return not self.exact and part.trainable and part.size >= FEWEST_LOSSY and part.dtype.kind != "c"
 
     def _write_lossy(self, writer: Writer, values: Array, base: Array, random: np.random.Generator | None) -> bool:
@@ -93,7 +93,7 @@ class Coder:
         for index, part in enumerate(self.parts):
             for block in _blocks(part.size):
                 tag, header = reader.field()
-                if tag in lossy.TAGS and base and self._is_lossy(part):
+                if tag in lossy.TAGS and base and self.is_lossy(part):
                     lossy.read_block(reader, tag, header, weights[index][block], base[index][block])
                 else:
                     exact.read_block(reader, tag, header, weights[index][block], base[index][block] if base else None)

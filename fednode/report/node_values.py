@@ -11,7 +11,7 @@ from fednode.wire.layout import Array
 MOST_CELLS = 5_000_000
 
 
-class Sheet:
+class NodeValues:
     """Past `MOST_CELLS`, it forgets the rounds that it was given first."""
 
     def __init__(self, typecode: str, blank: float) -> None:
