@@ -99,3 +99,8 @@ def test_the_broker_is_not_told_who_was_chosen_and_the_budget_goes_on_after_a_re
         if message["round"]
         for key in ("waiting_for", "nodes", "aggregated", "node")
     )
+
+
+def test_a_private_run_in_which_every_node_diverges_fails(tmp_path):
+    with pytest.raises(fednode.RunError, match="no node could train in 2 rounds"):
+        fednode.simulate(nodes=2, rounds=2, train={"lr": 1e30}, privacy={"noise": 1}, out=tmp_path, progress=False)

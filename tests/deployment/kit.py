@@ -3,7 +3,7 @@
 from contextlib import chdir
 
 from fednode.cli.main import app
-from fednode.mqtt.address import resolve
+from fednode.mqtt.access import resolve
 from fednode.mqtt.doctor.session import Session
 from fednode.mqtt.private_broker import free_port
 

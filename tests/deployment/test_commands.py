@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from fednode.errors import UsageError
-from fednode.mqtt.address import resolve
+from fednode.mqtt.access import resolve
 from fednode.mqtt.credentials import pem_of
 
 

@@ -7,7 +7,7 @@ from hashlib import sha256
 import pytest
 
 from fednode.errors import UsageError
-from fednode.mqtt.address import resolve
+from fednode.mqtt.access import resolve
 from fednode.mqtt.status import Survey
 from fednode.schemas.config import Config
 from fednode.schemas.sharing import nest, shared_settings

@@ -6,7 +6,7 @@ from torch import nn
 
 from fednode.data.examples import ArrayExamples, FederatedData
 from fednode.jobs import Trained, TrainJob
-from fednode.learning.torch_engine import build_engine
+from fednode.learning.torch_engine import TorchEngine
 from fednode.schemas.base import OWN
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
@@ -49,7 +49,7 @@ def engine_for(data, module=None, *, simulated=False, loss=None, metrics=None, c
         "metrics": OWN if isinstance(metrics, dict) else metrics,
     }
     settings = Config(model=model, train={"batch_size": 8} | train, **config or {})
-    return build_engine(settings, Supplied(model=module, loss=loss, metrics=metrics), data, simulated)
+    return TorchEngine(settings, Supplied(model=module, loss=loss, metrics=metrics), data, simulated)
 
 
 def job_for(engine, node="0", round_=1, weights=None, state=None, correction=None):

@@ -161,6 +161,12 @@ def counting(net, x):
     return net.head(features(net, x))
 
 
+def clipping(net, x):
+    for parameter in net.parameters():
+        parameter.data.clamp_(-9, 9)
+    return net.head(features(net, x))
+
+
 def hooked():
     module = with_layers(lambda net, x: net.head(features(net, x)))
     module.head.weight.register_hook(lambda gradient: gradient * 0)
@@ -178,6 +184,8 @@ def hooked():
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3)).bfloat16(), "float32"),
         (hooked, "hooks"),
         (with_layers(counting), "keeps state"),
+        (with_layers(clipping), "in place"),
+        (with_layers(lambda net, x: net.head(features(net, 5 * x if torch.is_tensor(x) else x))), "does not see"),
         (with_layers(lambda net, x: net.head(features(net, x) + x.mean())), "plain chain"),
         (with_layers(lambda net, x: net.head(features(net, x) * 2)), "uses mul"),
         (with_layers(lambda net, x: net.head(features(net, x if x.sum() > 0 else -x))), "cannot trace"),

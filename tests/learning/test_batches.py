@@ -5,12 +5,12 @@ from pydantic import ValidationError
 from fednode.jobs import TrainJob
 from fednode.learning import batches
 from fednode.learning.augment import augmented
-from fednode.learning.batches import Batcher
+from fednode.learning.batches import BatchOrder
 from fednode.schemas.training import Train
 
 
 def batches_of(size, round_=1, seed=1, avoid_single=False, **train):
-    batcher = Batcher(Train(batch_size=4, **train), 0, avoid_single)
+    batcher = BatchOrder(Train(batch_size=4, **train), 0, avoid_single)
     windows = batcher.windows([TrainJob("a", round_, seed, (), {})], [np.arange(size)])
     return [rows[0, :count].tolist() for w in windows for rows, (count,) in zip(w.rows, w.counts, strict=True)]
 
@@ -25,7 +25,7 @@ def test_each_epoch_is_a_new_shuffle_of_all_rows():
 
 def test_every_order_of_four_rows_is_about_equally_likely():
     jobs = [TrainJob("a", 1, seed, (), {}) for seed in range(24_000)]
-    (window,) = Batcher(Train(), 0).windows(jobs, [np.arange(4)] * len(jobs))
+    (window,) = BatchOrder(Train(), 0).windows(jobs, [np.arange(4)] * len(jobs))
     _, counts = np.unique(window.rows[0], axis=0, return_counts=True)
     assert len(counts) == 24
     assert 880 < counts.min() <= counts.max() < 1120

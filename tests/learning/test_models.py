@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 from torch import nn
 
 from fednode.errors import UsageError
-from fednode.learning.torch_engine import build_module
+from fednode.learning.models import build_module
 from fednode.schemas.base import OWN
 from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
@@ -64,6 +64,17 @@ def test_parameters_that_share_memory_stay_tied():
     assert engine_for(random_data(), module).layout.parts[0].size == 36 + 12
 
 
+def transposed_tie():
+    module = nn.Sequential(nn.Linear(6, 4), nn.Linear(4, 6))
+    module[1].weight = nn.Parameter(module[0].weight.t())
+    return module
+
+
+class Copying(nn.Linear):
+    def state_dict(self, **options):
+        return {name: tensor.clone() for name, tensor in super().state_dict(**options).items()}
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -73,6 +84,8 @@ def test_parameters_that_share_memory_stay_tied():
         ({"module": lambda: 5}, "must return a torch.nn.Module, not int"),
         ({"module": lambda: 1 / 0}, "ZeroDivisionError"),
         ({"module": nn.Flatten()}, "nothing to train"),
+        ({"module": transposed_tie}, "'1.weight' is another view of '0.weight'"),
+        ({"module": Copying(6, 3)}, "'weight' in its state_dict is not its parameter"),
         ({"model": {"kind": "lenet"}}, "takes images"),
         ({"model": {"kind": "resnet81"}}, "did you mean 'resnet"),
         ({"model": {"kind": OWN}}, "never travel"),

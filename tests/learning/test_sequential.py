@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn import functional
 
 from fednode.jobs import Correction, Failure, ScoreJob
-from fednode.learning.batches import Batcher
+from fednode.learning.batches import BatchOrder
 from fednode.schemas.training import Train
 from tests.learning.federation import (
     Forward,
@@ -50,7 +50,7 @@ def test_training_equals_a_plain_torch_loop(name, optimizer, settings, corrected
     module = loaded(small(), engine, job.weights)
     start = {key: tensor.clone() for key, tensor in module.state_dict().items()}
     optimizer = getattr(torch.optim, optimizer)(module.parameters(), lr=0.02, **settings)
-    (window,) = Batcher(Train(epochs=2, batch_size=8), 0).windows([job], [data.rows["0"]])
+    (window,) = BatchOrder(Train(epochs=2, batch_size=8), 0).windows([job], [data.rows["0"]])
     total = 0
     for rows, count in zip(window.rows[:, 0], window.counts[:, 0], strict=True):
         x, y = map(torch.tensor, data.train.take(rows[:count]))

@@ -65,7 +65,7 @@ def test_busy_workers_end_quietly_with_their_parent(interrupt):
 
 @pytest.mark.parametrize("survives_fork", [True, False])
 def test_an_engine_starts_workers_only_for_large_calls_and_keeps_each_nodes_state(monkeypatch, survives_fork):
-    monkeypatch.setattr(torch_engine, "usable_cores", lambda: 6)
+    monkeypatch.setattr(torch_engine, "core_count", lambda: 6)
     if not survives_fork:
         monkeypatch.setattr(Sequential, "survives_fork", lambda self: False)
     others, data = set(psutil.Process().children()), random_data(sizes=[100, 80, 60, 8])

@@ -1,7 +1,7 @@
 import pytest
 
 from fednode.errors import UsageError
-from fednode.mqtt.address import Broker, resolve
+from fednode.mqtt.access import resolve
 
 
 @pytest.mark.parametrize(
@@ -14,7 +14,7 @@ from fednode.mqtt.address import Broker, resolve
     ],
 )
 def test_a_url_is_shown_in_full_but_without_its_secrets(url, shown):
-    broker = Broker.parse(url)
+    broker = resolve(url).broker
     assert str(broker) == shown
     assert "s3cret" not in repr(broker)
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from fednode.mqtt import connection, silence
-from fednode.mqtt.address import resolve
+from fednode.mqtt.access import resolve
 from fednode.mqtt.dialling import Problem
 from fednode.mqtt.failover import Route
 from fednode.mqtt.private_broker import password_entry
@@ -139,3 +139,18 @@ def test_bursts_of_large_and_small_messages_arrive_whole_over_a_slow_link(lab, l
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8192)  # As on a real link, a chunk does not fit.
         assert line.echo(payloads) == payloads
         assert line.connects == 1
+
+
+def test_a_clean_close_under_incoming_traffic_sends_no_will(lab):
+    broker = lab.broker()
+    witness = broker.client("will")
+    for _ in range(15):
+        line = Line(broker.url)
+        line.will = lambda: ("will", b"gone")
+        with line:
+            line.echo([b"subscribed"])
+            for _ in range(20):
+                sent = witness.publish("echo", bytes(20_000), qos=1)
+            sent.wait_for_publish()
+        line.link.see_off(time.monotonic() + 30)
+    assert broker.client("will").heard == witness.heard == []

@@ -1,6 +1,6 @@
 import pytest
 
-from fednode.mqtt.address import resolve
+from fednode.mqtt.access import resolve
 from fednode.mqtt.doctor import examine, session
 from fednode.mqtt.private_broker import free_port
 

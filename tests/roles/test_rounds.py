@@ -75,7 +75,7 @@ def test_over_selection_takes_the_first_to_answer():
 def test_a_thin_round_leaves_the_model_and_the_nodes_state_and_is_tried_again():
     played = world(round={"min_nodes": 3}, faults={"schedule": [{"node": 2, "rounds": [2]}]}).play()
     assert [(event["round"], event["detail"]) for event in played.of_kind("retried")] == [
-        (2, "2 usable update(s), where round.min_nodes is 3")
+        (2, "2 usable updates, where round.min_nodes is 3")
     ]
     assert counts(played) == [3, 3, 3]
     oracle.assert_close(played.outcomes["coordinator"].model["w"], oracle.fedavg(played.events))
@@ -85,7 +85,7 @@ def test_retries_are_bounded(mode):
     played = world(
         mode, round={"min_nodes": 3, "retries": 2}, toy={"misbehave": "raise", "nodes": ["1"]}, rounds=9
     ).play()
-    assert "failed 3 time(s)" in str(played.outcomes[leader(mode)].error)
+    assert "failed 3 times" in str(played.outcomes[leader(mode)].error)
 
 
 def test_waiting_for_nodes_to_come_online_uses_no_retry():

@@ -21,3 +21,12 @@ def test_a_stored_run_loads_and_resumes_to_the_unbroken_model(tmp_path, name, st
     unbroken = start(folder / "config.yaml", out=tmp_path / "unbroken")
     for key, weights in unbroken.weights.items():
         np.testing.assert_allclose(resumed.weights[key], weights, atol=1e-4)
+
+
+def test_a_stored_setting_that_is_now_refused_can_be_dropped(tmp_path):
+    config = shutil.copytree(STORED / "coordinated", tmp_path / "run") / "config.yaml"
+    config.write_text(config.read_text().replace("over_select: 1.0", "over_select: 1.5"))
+    assert fednode.load(config.parent).model
+    with pytest.raises(fednode.UsageError, match="over_select has no effect"):
+        fednode.run(out=config.parent, resume=True, rounds=3)
+    assert fednode.run(out=config.parent, resume=True, rounds=3, round={"over_select": 1}).summary.rounds == 3

@@ -7,6 +7,8 @@ def test_from_a_starter_project_to_predictions(lab):
     assert "exists already" in lab.run("init", "motors", status=2).output
     table = lab.run("partition", "motors/federation.yaml", out="devices").output
     assert ["node", "idle", "running", "worn", "total"] in [line.split() for line in table.splitlines()]
+    assert "Devices also need ../motors/model.py" in table
+    assert str(lab.folder) not in (lab.folder / "devices/federation.yaml").read_text()
     run = lab.run("simulate", "motors/federation.yaml", out="out")
     scores = json.loads(lab.run("evaluate", "out", "devices/test.csv").output.splitlines()[-1])
     assert scores["accuracy"] == run.summary["accuracy"] > 0.9

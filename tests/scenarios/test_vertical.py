@@ -10,7 +10,8 @@ import torch
 
 import fednode
 from fednode.data.load import load_data
-from fednode.learning.split import SplitNetwork, batches
+from fednode.learning.split import batches
+from fednode.learning.split_network import SplitNetwork
 from fednode.runs.config_file import build_config, read_layer
 from fednode.supplied import Supplied
 from tests.support.lab import Results

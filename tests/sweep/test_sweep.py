@@ -4,6 +4,8 @@ import signal
 import pytest
 
 from fednode.data import sources
+from fednode.launch.request import Request
+from fednode.launch.start import simulate
 from fednode.sweep.grid import plan_sweep
 from fednode.sweep.pool import run_trial
 from tests.support.lab import Results, gone, hold
@@ -87,3 +89,24 @@ def test_a_failed_run_does_not_stop_the_others(lab):
     assert "1 of 2 runs failed" in sweep.output
     assert "cannot count" in sweep.output
     assert [row["finished"] for row in table_of(sweep)] == ["1"]
+
+
+def test_a_run_in_a_sweep_gives_the_model_that_it_gives_alone(tmp_path):
+    """Only a user's own model gets a table's columns in the file's order, so the two cannot share loaded data."""
+    (tmp_path / "net.py").write_text("import torch\ndef build(): return torch.nn.Linear(2, 2)\n")
+    (tmp_path / "t.csv").write_text("b,a,label\n" + "".join(f"{i % 7},{i % 3},{i % 2}\n" for i in range(60)))
+    settings = [f"data={tmp_path / 't.csv'}", "nodes=2", "rounds=1"]
+    for trial in plan_sweep(None, settings, [f"model=linear,{tmp_path / 'net.py'}:build"], 1, tmp_path / "sweep")[1]:
+        alone = simulate(Request(None, trial.overrides, tmp_path / trial.path.name))
+        assert run_trial(trial).model_sha256 == alone.summary.model_sha256
+
+
+def test_a_sweep_over_other_keys_gets_a_folder_of_its_own(tmp_path, monkeypatch):
+    def folder_of(*over):
+        folder, trials = plan_sweep(None, [], over, 1, None)
+        trials[0].path.mkdir(parents=True, exist_ok=True)
+        return folder.name
+
+    monkeypatch.chdir(tmp_path)
+    axes = ["train.lr=0.1,0.2", "algorithm=fedavg,{kind: fedprox, mu: 1}", "train.lr=0.3,0.1"]
+    assert [folder_of(axis) for axis in axes] == ["digits-sweep", "digits-sweep.2", "digits-sweep"]

@@ -1,8 +1,8 @@
 """Mutations of real traffic and real files reach every parser, and cause nothing worse than a clear error."""
 
-import json
 from contextlib import suppress
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,87 +10,14 @@ import pytest
 from fednode.errors import FednodeError
 from fednode.roles.host import Checkpoint
 from fednode.runs.checkpoints import load_checkpoints, save_checkpoints
-from tests.support.mayhem import Mayhem
+from fednode.schemas.config import Config
+from fednode.schemas.messages import Ledger
+from fednode.schemas.sharing import adopt_plan
+from fednode.wire.depot import MOST_CLEARINGS, Depot
+from fednode.wire.letters import Traffic
+from tests.support.fuzzing import fuzzed_run, with_flipped_bytes
 
-ODD_VALUES = [
-    None,
-    True,
-    -1,
-    0,
-    1,
-    2,
-    99,
-    10**15,
-    10**30,
-    1e308,
-    "",
-    "0",
-    "ffff",
-    "abc.1",
-    "+/#",
-    [],
-    [[0, 10**15]],
-    {},
-]
-ODD_LEVELS = [
-    "",
-    "0",
-    "1",
-    "2",
-    "all",
-    "coordinator",
-    "9999999999",
-    "²",
-    "abc",
-    "task",
-    "share",
-    "need",
-    "x.0",
-    "status",
-]
 PEERS = {"mode": "decentralized"}
-
-
-def with_odd_value(tree, random):
-    if isinstance(tree, dict) and tree and random.random() < 0.95:
-        key = random.choice(list(tree))
-        return tree | {key: with_odd_value(tree[key], random)}
-    return random.choice(ODD_VALUES)
-
-
-def with_flipped_bytes(data, random):
-    data = bytearray(data[: random.choice([len(data), random.randrange(len(data) + 1)])])
-    for _ in range(random.randint(1, 3) if data else 0):
-        data[random.randrange(min(len(data), random.choice([100, len(data)])))] = random.randrange(256)
-    return bytes(data)
-
-
-def mutated(topic, payload, random):
-    header, line_feed, blob = payload.partition(b"\n")
-    if (choice := random.random()) < 0.2:
-        levels = topic.split("/")
-        levels[random.randrange(2, len(levels))] = random.choice(ODD_LEVELS)
-        return "/".join(levels), payload
-    if choice < 0.8 and header.startswith(b'{"v"'):
-        tree = json.loads(header)
-        if "body" in tree:
-            tree["id"] = f"f00.{random.randrange(10**9)}"  # Or it would only be taken for a repeat.
-        return topic, json.dumps(with_odd_value(tree, random)).encode() + line_feed + blob
-    return topic, with_flipped_bytes(payload, random)
-
-
-def fuzzed_run(settings, seed):
-    limits = {"deadline": 5, "grace": 1, "patience": 20}
-    world = Mayhem({"nodes": 3, "rounds": 3, "round": limits} | settings, seed, size=300 if seed % 3 else 25_000)
-    random, publish = Random(seed), world.broker.publish
-
-    def publish_with_a_mutant(topic, payload, retain):
-        if payload and random.random() < 0.15:
-            publish(*mutated(topic, payload, random), False)
-        publish(topic, payload, retain)
-
-    world.broker.publish = publish_with_a_mutant
-    return world.play(limit=200)
 
 
 @pytest.mark.parametrize(
@@ -117,3 +44,23 @@ def test_a_mutated_checkpoint_loads_or_is_a_clear_error(tmp_path):
             assert (saved.round, saved.tree["run"], saved.tree["weights"][0].tolist()) == (1, "abc", [1, 1, 1])
             loaded += 1
     assert loaded < 100
+
+
+def test_a_plan_of_many_wide_ranges_is_refused_before_they_are_written_out():
+    with pytest.raises(FednodeError, match="more than 3,000,000 ids"):
+        adopt_plan({"faults": {"groups": [{"nodes": "0-999999"}] * 1000}}, Config())
+
+
+def test_a_ledger_of_huge_blobs_is_cleared_a_part_at_a_time():
+    sent = []
+    link = SimpleNamespace(publish=lambda topic, payload, retain, then=None: sent.append((topic, then)))
+    store, size = Depot("root", link, None, Traffic()), MOST_CLEARINGS + 5
+    store.on_ledger(Ledger(v=1, blobs={"a": size, "b": size}))
+    store.on_ready(remembered=True)
+    for acknowledged, (_, then) in enumerate(sent):
+        assert len(sent) - acknowledged <= MOST_CLEARINGS + 2
+        if then:
+            then()
+    assert {topic for topic, _ in sent} == {"root/ledger"} | {
+        f"root/{blob}.{at}" for blob in "ab" for at in range(size)
+    }

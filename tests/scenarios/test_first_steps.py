@@ -1,0 +1,71 @@
+"""What a newcomer is told."""
+
+import os
+import pty
+import re
+import subprocess
+import sys
+from importlib.metadata import version
+from urllib.request import ProxyHandler, build_opener
+
+import pytest
+
+import fednode
+from fednode.report.export import write_report
+from tests.support.toy import Toy
+
+
+def test_the_version_is_shown(lab):
+    assert lab.run("--version").output == f"fednode {version('fednode')}\n"
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"codec": "quantized"}, "quantized is not applied"),
+        ({"stop": {"target": -1}}, "The target of -1 was not reached"),
+        ({"privacy": {"noise": 50}}, "times its largest step"),
+    ],
+)
+def test_a_setting_that_will_disappoint_is_pointed_out(tmp_path, capsys, settings, words):
+    fednode.simulate(settings, learner=Toy, rounds=1, out=tmp_path)
+    assert words in capsys.readouterr().err
+
+
+def test_a_run_that_failed_before_its_first_round_has_no_report(lab):
+    (lab.folder / "own.py").write_text("def metric(outputs, targets): return nonsense\n")
+    run = lab.run("simulate", "--set", "train.metrics=own.py:metric", out="out", status=1)
+    with pytest.raises(fednode.UsageError, match=r"failed before round 1 ended.*NameError"):
+        write_report([run.path], lab.folder / "report")
+
+
+def test_at_a_terminal_the_dashboard_outlasts_a_short_run(lab):
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "fednode", "simulate", lab.config(rounds=1), "--dashboard"]
+    with subprocess.Popen(command, cwd=lab.folder, stdin=theirs, stderr=theirs) as run:
+        os.close(theirs)
+        try:
+            shown = b""
+            while b"press Enter" not in shown:
+                shown += os.read(ours, 4096)
+            with build_opener(ProxyHandler({})).open(re.search(r"http://\S+", shown.decode())[0]) as page:
+                assert b"<title>fednode" in page.read()
+            os.write(ours, b"\n")
+            assert run.wait(60) == 0
+        finally:
+            run.kill()
+            os.close(ours)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["simulate", "--set", "lr=0.1"], "did you mean 'train.lr' or 'algorithm.lr'?"),
+        (["simulate", "--set", "round=5"], "round: it is a section"),
+        (["simulate", "."], "is a folder; name the configuration in it"),
+        (["join", "--broker", "URL", "--node", "0", "--data", "typo.csv"], "there is no file or folder"),
+    ],
+)
+def test_a_slip_is_named_at_once(lab, arguments, words):
+    arguments = [lab.broker().url if word == "URL" else word for word in arguments]
+    assert words in lab.run(*arguments, status=2).output
