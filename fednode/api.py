@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fednode.display import Display
+from fednode.errors import UsageError
 from fednode.launch import start
 from fednode.launch.objects import split_settings
 from fednode.launch.request import Request
@@ -68,7 +69,7 @@ class Result:
         return dict(evaluate(self._stored, self.model, data)[0].metrics)
 
     def predict(self, data: Any) -> Array:
-        """Class names, or targets in their own units."""
+        """Classes, as numbers or names, or targets in their own units."""
         from fednode.learning.applying import predict
 
         return predict(self._stored, self.model, data).values
@@ -183,6 +184,8 @@ def _request(
     resume: bool,
     access: Access | None = None,
 ) -> Request:
+    if not isinstance(config, str | PathLike | Mapping | None):
+        raise UsageError(f"the first argument is a configuration, not a {type(config).__name__}; name it, as in model=")
     source = None if isinstance(config, Mapping | None) else config if isinstance(config, str) else Path(config)
     layers, supplied = split_settings(config if isinstance(config, Mapping) else {}, settings)
     layers = access.layers(source, layers) if access else layers

@@ -1,5 +1,6 @@
 """Seeds the global generators around users' code, without importing torch."""
 
+import pickle
 import random
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,12 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(seed)
+
+
+def generator_states() -> list[object]:
+    """They differ once any global generator has been drawn on."""
+    torch = sys.modules.get("torch")
+    return [random.getstate(), pickle.dumps(np.random.get_state()), torch and torch.get_rng_state().tolist()]
 
 
 @contextmanager

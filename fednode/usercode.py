@@ -41,8 +41,8 @@ def blamed_on(what: str) -> Iterator[None]:
 
 def not_supplied(key: str) -> UsageError:
     return UsageError(
-        f"{key}: this run uses its owner's code or files, and those never travel over the broker. "
-        f"Give this process its own copy, in a CONFIG or with --set {key}=..."
+        f"{key}: this run uses its owner's code or files, which never travel over the broker, or a Python object, "
+        f"which no folder stores. Name it in a CONFIG or with --set {key}=..., or from Python pass it again"
     )
 
 

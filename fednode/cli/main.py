@@ -11,7 +11,7 @@ import typer
 
 from fednode.cli import deploying, federating, looking, using
 from fednode.cli.output import tell
-from fednode.errors import FednodeError
+from fednode.errors import FednodeError, UsageError
 
 app = typer.Typer(
     help="Federated learning over MQTT. Start with: fednode run",
@@ -49,6 +49,9 @@ def main() -> None:
     except FednodeError as error:
         tell(f"Error: {error}")
         _exit(error.exit_status)
+    except ModuleNotFoundError as error:
+        tell(f"Error: this needs the package '{error.name}', which is not installed here; install fednode in full")
+        _exit(UsageError.exit_status)
     except SystemExit as request:
         _exit(int(request.code or 0))
 

@@ -1,11 +1,15 @@
 """A user's Dataset, read an item at a time so that its random transforms keep working."""
 
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from fednode.data.arrays import ArrayInputs, as_inputs, as_labels, indexed
+from fednode.data.blocks import blocks
 from fednode.data.labels import encode_labels
 from fednode.data.raw import Raw
 from fednode.errors import UsageError
@@ -26,20 +30,34 @@ def as_array(name: str, value: Any) -> Array:
     try:
         return np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
-        raise UsageError(f"{name}: the examples differ in shape; resize or pad them to one shape") from None
+        raise _uneven(name) from None
 
 
-def _item(name: str, dataset: Any, row: int, labelled: bool) -> tuple[Any, Any]:
-    with blamed_on(f"{name}[{row}]"):
-        item = dataset[row]
-    if not labelled:
-        return item[0] if isinstance(item, tuple) else item, 0
-    if not isinstance(item, tuple | list) or len(item) != 2:
-        raise UsageError(f"{name}[{row}] must give (input, label), but gave {item!r:.60}")
-    return item[0], item[1]
+def _uneven(name: str) -> UsageError:
+    return UsageError(f"{name}: the examples differ in shape; resize or pad them to one shape")
 
 
-def _stack(name: str, values: Any) -> Array:
+def _read(name: str, dataset: Any, rows: Iterable[int], labelled: bool) -> tuple[Array, Array]:
+    xs, ys = [], []
+    for row in rows:
+        try:
+            item = dataset[row]
+        except (Exception, SystemExit):
+            with blamed_on(f"{name}[{row}]"):
+                raise
+        if not labelled:
+            item = item[0] if isinstance(item, tuple) else item, 0
+        elif not isinstance(item, tuple | list) or len(item) != 2:
+            raise UsageError(f"{name}[{row}] must give (input, label), but gave {item!r:.60}")
+        xs.append(item[0])
+        ys.append(item[1])
+    return _stack(name, xs), _stack(name, ys)
+
+
+def _stack(name: str, values: list[Any]) -> Array:
+    if torch := sys.modules.get("torch"):
+        with suppress(TypeError, RuntimeError):  # They are not all tensors, or not all alike.
+            return as_array(name, torch.stack(values))
     return as_array(name, [as_array(name, value) for value in values])
 
 
@@ -63,8 +81,7 @@ class DatasetInputs:
         return DatasetExamples(self, description, rows).take(np.arange(len(rows)))[0]
 
     def read(self, rows: Array) -> tuple[Array, Array]:
-        xs, ys = zip(*(_item(self.name, self.dataset, row, self.labelled) for row in rows.tolist()), strict=True)
-        return _stack(self.name, xs), _stack(self.name, ys)
+        return _read(self.name, self.dataset, rows.tolist(), self.labelled)
 
 
 @dataclass(frozen=True)
@@ -92,13 +109,16 @@ def from_dataset(name: str, dataset: Any, labelled: bool) -> Raw:
         raise UsageError(f"{name} has no examples")
     with seeded_globals(0):
         checked = np.unique(np.linspace(0, count - 1, _SPOT_CHECKS).astype(int))
-        xs, ys = zip(*(_item(name, dataset, row, labelled) for row in checked.tolist()), strict=True)
-        inputs = DatasetInputs(name, dataset, labelled, as_inputs(name, _stack(name, xs)[:1]))
+        x, y = _read(name, dataset, checked.tolist(), labelled)
+        inputs = DatasetInputs(name, dataset, labelled, as_inputs(name, x[:1]))
         if not labelled:
             return indexed(name, inputs, None, count)
         labels = _listed_labels(name, dataset)
-        if labels is None or len(labels) != count or not np.array_equal(labels[checked], _stack(name, ys)):
-            labels = _stack(name, (_item(name, dataset, row, labelled)[1] for row in range(count)))
+        if labels is None or len(labels) != count or not np.array_equal(labels[checked], y):
+            parts = [_read(name, dataset, range(count)[block], labelled)[1] for block in blocks(count, x[0].size)]
+            if len({part.shape[1:] for part in parts}) > 1:
+                raise _uneven(name)
+            labels = np.concatenate(parts)
     return indexed(name, inputs, as_labels(name, labels), count)
 
 

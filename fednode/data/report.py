@@ -16,7 +16,10 @@ _MOST_NOTES = 3
 def summary_line(config: Config, division: Division, by_node: bool, held_out: Collection[int]) -> str:
     data = config.data
     name = {OWN: "your data", ON_NODES: "each device's own"}.get(data.source, Path(data.source).name)
-    parts = [f"{name}: {_inputs(division.description)}, {_targets(division.description)}"]
+    description = division.description
+    parts = [
+        f"{name}: {_inputs(description)}, {'standardised, ' * bool(description.input_scale)}{_targets(description)}"
+    ]
     if sizes := [len(rows) for shares in division.train for rows in shares.rows.values()]:
         each = f"{min(sizes):,}" + (f" to {max(sizes):,}" if max(sizes) > min(sizes) else "")
         how = "" if by_node else f" ({data.partition.name or data.partition.kind})"

@@ -8,7 +8,7 @@ from pathlib import Path
 from fednode.algorithms.catalog import build_algorithm
 from fednode.errors import UsageError, name_some
 from fednode.runs.config_file import build_config, read_layer
-from fednode.runs.folder import CONFIG, SUMMARY, check_unclaimed, default_path
+from fednode.runs.folder import CONFIG, SUMMARY, check_unclaimed, default_path, newest_whole_run
 from fednode.runs.recorder import Watcher
 from fednode.schemas.combinations import check_combination
 from fednode.schemas.config import Config
@@ -36,13 +36,21 @@ class Request:
     shared_machine: bool = False
     """This is one of many runs in a row, beside others: keep to one core, and keep the data loaded."""
 
-    def resolve(self, suffix: str = "", *, example: bool = False) -> tuple[Config, Path]:
-        """Without a source, a resumed run has its folder's configuration, and with `example` a new one has digits."""
+    def resolve(self, suffix: str = "", *, example: bool = False) -> tuple[Config, Path | str]:
+        """The configuration, and the run's folder or the name for a new one.
+
+        With `example` and no source, a resumed run has its folder's configuration, and a new one has digits.
+        """
         base = self._base(example=example)
         config = build_config([base, *self.overrides])
-        path = self.out or default_path(config.name + suffix, resume=self.resume)
+        if not self.resume and self.out is None:
+            return config, config.name + suffix
+        recalls = self.resume and example and self.source is None
+        plain = all(given is None for given in vars(self.supplied).values())
+        unnamed = recalls and plain and not any("name" in layer for layer in self.overrides) and bool(base)
+        path = self.out or (newest_whole_run() if unnamed else None) or default_path(config.name + suffix, resume=True)
         check_unclaimed(path, resume=self.resume)
-        if self.source is None and self.resume and (path / SUMMARY).exists() and (path / CONFIG).exists() and example:
+        if recalls and (path / SUMMARY).exists() and (path / CONFIG).exists():
             config = build_config([read_layer(path / CONFIG), *self.overrides])
         return config, path
 

@@ -31,14 +31,14 @@ class Session(ExitStack):
 
     def open(
         self,
-        path: Path,
+        place: Path | str,
         config: Config | None,
         transport: Literal["mqtt", "simulated"],
         hosts: str,
         leaders: Sequence[str],
     ) -> Recorder:
         summary = RunSummary(status="running", transport=transport, hosts=hosts)
-        folder = RunFolder(path, summary, config, resume=self._request.resume)
+        folder = RunFolder(place, summary, config, resume=self._request.resume)
         self.callback(folder.release)
         self.recorder = Recorder(folder, summary, leaders, self._request.watcher)
         return self.recorder

@@ -1,15 +1,13 @@
 """Splits a configuration's data without training, and prepares that split for real devices."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
 from fednode.data.export import Split
 from fednode.errors import UsageError
 from fednode.launch.request import Request, settle
+from fednode.runs.config_file import dump_yaml, relative_to
 from fednode.runs.files import write_text
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
@@ -32,13 +30,11 @@ def write_for_devices(config: Config, split: Split, folder: Path) -> tuple[Path,
     # Relative paths still hold once the project is copied to a device.
     settings = dict(flatten(tree))
     local = {
-        key: os.path.relpath(value, folder.resolve())
+        key: relative_to(folder, value)
         for key, value in settings.items()
         if is_local(key, value) and key != "data.test"
     }
     needed = sorted({re.sub(r":\w+$", "", value) for value in local.values()})
     tree = nest(settings | local | ({"data.test": written.test.name} if written.test else {}))
-    write_text(
-        folder / "federation.yaml", yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    )
+    write_text(folder / "federation.yaml", dump_yaml(tree))
     return folder / "federation.yaml", *next(iter(written.nodes.items())), needed

@@ -163,7 +163,7 @@ def _attend(session: Session, broker: Broker, cast: Cast, nodes: Sequence[str], 
     return session.recorder.close(outcomes, station.failure, interrupted=station.interrupted)
 
 
-def _whole_federation(request: Request, suffix: str = "", *, simulated: bool = False) -> tuple[Config, Path]:
+def _whole_federation(request: Request, suffix: str = "", *, simulated: bool = False) -> tuple[Config, Path | str]:
     config, path = request.resolve(suffix, example=True)
     if config.nodes == "open" or config.data.source == ON_NODES:
         key = "nodes: open" if config.nodes == "open" else "data.source: nodes"

@@ -1,5 +1,6 @@
 """Uses a finished run's model on new data."""
 
+import re
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -82,8 +83,13 @@ def predict(run: Run, module: nn.Module, data: Any) -> Predictions:
     odds = np.exp(outputs - outputs.max(-1, keepdims=True))
     named = description.classes and outputs.shape[-1] >= len(description.classes)
     likeliest = outputs[..., : len(description.classes) if named else None].argmax(-1)
-    values = np.array(description.classes)[likeliest] if named else likeliest
+    values = _labels(description.classes)[likeliest] if named else likeliest
     return Predictions(read.origins, values, odds / odds.sum(-1, keepdims=True), read.notes)
+
+
+def _labels(classes: tuple[str, ...]) -> Array:
+    """Classes that are whole numbers stay numbers, so that they compare equal to the labels."""
+    return np.array(classes, np.int64 if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes) else str)
 
 
 def _as_path(data: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fednode.wire.layout import BFLOAT16, Array
+from fednode.wire.layout import Array, dtype_named
 
 
 def as_array(value: Any) -> Array:
@@ -15,6 +15,6 @@ def as_array(value: Any) -> Array:
         return np.asarray(value)
     tensor = value.detach().cpu()
     if tensor.dtype == torch.bfloat16:
-        values: Array = np.asarray(tensor.view(torch.int16)).view(BFLOAT16)
+        values: Array = np.asarray(tensor.view(torch.int16)).view(dtype_named("bfloat16"))
         return values
     return np.asarray(tensor.resolve_conj())

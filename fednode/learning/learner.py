@@ -15,7 +15,7 @@ from fednode.reseeding import seeded_globals
 from fednode.schemas.messages import MAX_METRICS
 from fednode.seeds import derive
 from fednode.usercode import blamed_on, describe_error
-from fednode.wire.layout import BFLOAT16, Array, Layout, LayoutError, Weights
+from fednode.wire.layout import Array, Layout, LayoutError, Weights, is_bfloat16
 
 
 @dataclass(frozen=True)
@@ -123,7 +123,7 @@ class LearnerEngine:
 
     def _own_copy(self, weights: Weights) -> dict[str, Array]:
         return self.layout.unpack(
-            tuple(part.astype(np.float32 if part.dtype == BFLOAT16 else part.dtype) for part in weights)
+            tuple(part.astype(np.float32 if is_bfloat16(part.dtype) else part.dtype) for part in weights)
         )
 
 
@@ -155,7 +155,7 @@ def _storable(value: Any) -> Any:
         return [_storable(item) for item in value]
     if isinstance(value, Mapping) and all(isinstance(key, str) and key != "$array" for key in value):
         return {key: _storable(item) for key, item in value.items()}
-    if hasattr(value, "__array__") and ((array := as_array(value)).dtype.kind in "biufc" or array.dtype == BFLOAT16):
+    if hasattr(value, "__array__") and ((array := as_array(value)).dtype.kind in "biufc" or is_bfloat16(array.dtype)):
         return array.copy()
     raise UsageError(
         f"context.state holds a {type(value).__name__}; keep to numbers, text, arrays, lists, and dicts with text keys"

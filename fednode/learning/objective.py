@@ -40,6 +40,8 @@ class Objective:
         self.name = fitting[0] if train.loss == "auto" else train.loss
         self.own: Callable[..., Any] | None = None
         if self.name == OWN and supplied.loss is not None:
+            if isinstance(supplied.loss, type):
+                raise UsageError(f"loss: give an instance, such as {supplied.loss.__name__}(), and not the class")
             self.own = supplied.loss
         elif self.name == OWN or is_code(self.name):
             self.own = load_function("train.loss", self.name)

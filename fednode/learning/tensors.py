@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fednode.wire.layout import BFLOAT16, Array
+from fednode.wire.layout import Array, is_bfloat16
 
 
 def as_tensor(array: Array) -> Tensor:
     """A tensor on the array's memory, which is only to be read. Torch has no read-only tensors, so those are copied."""
     if not (array.flags.writeable and array.flags.c_contiguous):
         array = array.copy()
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -49,7 +49,8 @@ def group_runs(stories: Sequence[Story]) -> list[Group]:
         shown = {key.removesuffix(".kind"): _text(key, own[key]) for key in differing if key in own}
         if number >= 0:
             shown["run"] = runs[0].name
-        label = short(", ".join(f"{key}={value}" for key, value in shown.items()) or runs[0].name, 160)
+        plain = runs[0].name if len(runs) == 1 else f"{len(runs)} seeds"
+        label = short(", ".join(f"{key}={value}" for key, value in shown.items()) or plain, 160)
         labels[label] += 1
         groups.append(Group(label + (f" ({labels[label]})" if labels[label] > 1 else ""), shown, runs))
     return groups

@@ -35,6 +35,8 @@ class Outcome:
     best: Tensors | None = None
     best_round: int | None = None
     description: DataDescription | None = None
+    rounds: int | None = None
+    """How many rounds the run had, for a node that ends none itself."""
     is_part: bool = False
     """The model is one party's part of a split network."""
 

@@ -86,7 +86,7 @@ class Member(Node):
         assert self._coordinator
         if self._coordinator.state == "failed":
             raise RunError(f"the coordinator failed: {self._coordinator.error}")
-        self.memory["concluded"] = self._coordinator.rounds
+        self.memory["concluded"] = self.outcome.rounds = self._coordinator.rounds
         if self.own_folder:
             await self.save()
             if self.outcome.model is None:

@@ -14,7 +14,7 @@ from fednode.errors import RunError, UsageError, check_format
 from fednode.roles.host import Checkpoint
 from fednode.runs.files import replacing
 from fednode.schemas.records import FORMAT
-from fednode.wire.layout import Array
+from fednode.wire.layout import Array, dtype_named
 
 _ARRAY = "$array"
 
@@ -61,7 +61,9 @@ def _load(path: Path) -> dict[str, Checkpoint]:
     tensors = load_file(path)
 
     def resolve(entry: dict[str, Any]) -> Any:
-        return tensors[entry[_ARRAY]].view(entry["dtype"]).reshape(entry["shape"]) if _ARRAY in entry else entry
+        if _ARRAY not in entry:
+            return entry
+        return tensors[entry[_ARRAY]].view(dtype_named(entry["dtype"])).reshape(entry["shape"])
 
     index = json.loads(tensors["index"].tobytes(), object_hook=resolve)
     check_format(path, index["format"], FORMAT)

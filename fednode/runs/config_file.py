@@ -1,9 +1,11 @@
 """Reads a configuration from a file and from overrides."""
 
 import json
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ from pydantic import ValidationError
 from fednode.errors import UsageError, one_line
 from fednode.schemas.base import OWN, Section, explain, is_code, suggestion
 from fednode.schemas.config import Config
-from fednode.schemas.sharing import Tree, is_local
+from fednode.schemas.sharing import Tree, flatten, is_local
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 MAX_FILE_BYTES = 8 * 1024 * 1024
@@ -150,6 +152,21 @@ def build_config(layers: Sequence[Tree]) -> Config:
         raise UsageError(explain(error)) from None
 
 
-def as_yaml(config: Config) -> str:
-    tree = config.model_dump(mode="json")
+def relative_to(folder: Path, value: str) -> str:
+    """A path, or a `file.py:function`, as a file in `folder` would name it."""
+    relative = os.path.relpath(value, folder.resolve())
+    return relative if os.sep in relative else f".{os.sep}{relative}"  # Or `digits` would name the data set.
+
+
+def dump_yaml(tree: Tree) -> str:
     return yaml.safe_dump(tree, sort_keys=False, default_flow_style=None, width=120, allow_unicode=True)
+
+
+def as_yaml(config: Config, folder: Path) -> str:
+    """Within the working directory paths are relative, so that a copy of a project uses its own files."""
+    project, tree = Path.cwd().resolve(), config.model_dump(mode="json")
+    for key, value in list(flatten(tree)) if folder.resolve().is_relative_to(project) else ():
+        if is_local(key, value) and Path(value).is_relative_to(project):
+            *sections, last = key.split(".")
+            reduce(dict.__getitem__, sections, tree)[last] = relative_to(folder, value)
+    return dump_yaml(tree)

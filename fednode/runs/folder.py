@@ -13,6 +13,7 @@ from fednode.runs.checkpoints import load_checkpoints
 from fednode.runs.config_file import as_yaml, build_config, read_layer
 from fednode.runs.files import write_text
 from fednode.runs.models import BEST, DESCRIPTION, MODEL
+from fednode.schemas.base import EVERYONE
 from fednode.schemas.config import Config
 from fednode.schemas.records import FORMAT, RunSummary
 from fednode.schemas.sharing import fixed_settings
@@ -40,6 +41,25 @@ def default_path(name: str, *, resume: bool) -> Path:
     return runs / (name if number == 1 else f"{name}.{number}")
 
 
+def newest_whole_run() -> Path | None:
+    """Of those under `runs/` that `run` or `simulate` made."""
+    for file in sorted(Path("runs").glob(f"*/{SUMMARY}"), key=lambda file: file.stat().st_mtime, reverse=True):
+        with suppress(UsageError):
+            if read_summary(file.parent).hosts == EVERYONE:
+                return file.parent
+    return None
+
+
+def _claim(name: str) -> Path:
+    """A new default folder. Making it decides between processes that start together."""
+    while True:
+        path = default_path(name, resume=False)
+        path.parent.mkdir(exist_ok=True)
+        with suppress(FileExistsError):
+            path.mkdir()
+            return path
+
+
 def checkpoint_path(path: Path, owner: str) -> Path:
     return path / CHECKPOINTS / f"{owner}.safetensors"
 
@@ -65,13 +85,14 @@ def check_unclaimed(path: Path, *, resume: bool) -> None:
 
 
 class RunFolder:
-    def __init__(self, path: Path, summary: RunSummary, config: Config | None, *, resume: bool) -> None:
-        """`config` is None for a client that has yet to get its plan."""
-        self.path = path
-        check_unclaimed(path, resume=resume)
-        self._existed = path.exists()
-        self._lock = FileLock(path / CHECKPOINTS / ".lock", thread_local=False)
+    def __init__(self, place: Path | str, summary: RunSummary, config: Config | None, *, resume: bool) -> None:
+        """A name as `place` asks for a new default folder. `config` is None for a client without its plan."""
+        self._existed = isinstance(place, Path) and place.exists()
+        path = place if isinstance(place, Path) else Path("runs")
         try:
+            self.path = path = place if isinstance(place, Path) else _claim(place)
+            check_unclaimed(path, resume=resume)
+            self._lock = FileLock(path / CHECKPOINTS / ".lock", thread_local=False)
             self._lock.acquire(timeout=LOCK_SECONDS)
         except Timeout:
             raise UsageError(f"another process is using {path}; stop it, or choose another --out") from None
@@ -119,7 +140,7 @@ class RunFolder:
             )
 
     def write_config(self, config: Config) -> None:
-        write_text(self.path / CONFIG, as_yaml(config))
+        write_text(self.path / CONFIG, as_yaml(config, self.path))
 
     def write_summary(self, summary: RunSummary) -> None:
         write_text(self.path / SUMMARY, summary.model_dump_json(indent=2) + "\n")

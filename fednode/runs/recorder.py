@@ -115,6 +115,7 @@ class Recorder:
         summary.error = str(failure) if failure else None
         summary.best_round = deciding[0].best_round if len(deciding) == 1 else None
         self._sum_up(summary)
+        summary.rounds = next((outcome.rounds for outcome in deciding if outcome.rounds), summary.rounds)
         self.journal.close()
         try:
             if not (failure and self.folder.discard_if_unused()):

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file
 
 from fednode.errors import UsageError
@@ -20,7 +20,7 @@ from fednode.schemas.config import Config
 from fednode.schemas.dataset import DataDescription
 from fednode.schemas.sharing import Tree
 from fednode.supplied import Supplied
-from fednode.wire.layout import Array
+from fednode.wire.layout import Array, dtype_named
 
 
 class StoredRun:
@@ -54,7 +54,7 @@ class StoredRun:
         if self.summary.status == "finished" and (
             absent := [name for name in names if not (self.path / name).exists()]
         ):
-            raise UsageError(f"{self.path} lacks {absent[0]}: copy what is in each device's nodes/ folder into its own")
+            raise UsageError(f"{self.path} lacks {absent[0]}: copy the files in each device's nodes/ folder to there")
         return [self._described(name) for name in names]
 
     def _described(self, name: Path) -> DataDescription:
@@ -71,6 +71,10 @@ class StoredRun:
     def weights(self) -> dict[str, Array]:
         file = self.model_file()
         try:
+            with safe_open(file, "np") as stored:
+                names = stored.keys()
+                if any(stored.get_slice(name).get_dtype() == "BF16" for name in names):
+                    dtype_named("bfloat16")
             return load_file(file)
         except SafetensorError as error:
             raise UsageError(f"{file} is damaged: {error}") from None

@@ -8,7 +8,6 @@ from hashlib import sha256
 from itertools import zip_longest
 from typing import Any, get_args
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,11 +17,19 @@ Array = NDArray[Any]
 Weights = tuple[Array, ...]
 """One flat array for each part of a layout. They are shared freely, so nothing changes them in place."""
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-
 
 class LayoutError(ValueError):
     """Tensors that do not fit the layout."""
+
+
+def dtype_named(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes  # noqa: F401  It gives NumPy that name, and can take a second to load.
+    return np.dtype(name)
+
+
+def is_bfloat16(dtype: np.dtype[Any]) -> bool:
+    return dtype.type.__name__ == "bfloat16"
 
 
 def is_fractional(dtype: np.dtype[Any]) -> bool:
@@ -61,7 +68,7 @@ class Layout:
             start = sizes.get(group, 0)
             sizes[group] = start + math.prod(tensor.shape)
             self.places[tensor.name] = Place(list(sizes).index(group), start, sizes[group], tensor.shape)
-        self.parts = tuple(Part(np.dtype(dtype), trainable, size) for (dtype, trainable), size in sizes.items())
+        self.parts = tuple(Part(dtype_named(dtype), trainable, size) for (dtype, trainable), size in sizes.items())
         self.nbytes = sum(part.size * part.dtype.itemsize for part in self.parts)
 
     @classmethod

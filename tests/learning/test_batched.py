@@ -7,7 +7,8 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from fednode.jobs import Correction, ScoreJob
+from fednode.errors import UsageError
+from fednode.jobs import Correction, Failure, ScoreJob
 from fednode.learning.batched import runner
 from tests.learning.federation import Forward, bits, engine_for, job_for, normed, random_data
 
@@ -35,6 +36,8 @@ def random_module(rng, shape, outputs, loss):
             ("AdaptiveAvgPool", (1,)),
         ]
         kind, arguments = rng.choice(pools)
+        if suffix == "2d" and rng.random() < 0.3:
+            layers.append(nn.Dropout2d(0.4))
         if min(current()[1:]) > 1:
             layers.append(getattr(nn, kind + suffix)(*arguments))
     if rng.random() < 0.3:
@@ -42,6 +45,7 @@ def random_module(rng, shape, outputs, loss):
     layers.append(nn.Flatten())
     for _ in range(rng.randint(0, 2)):
         layers += [nn.Linear(current()[0], rng.randint(1, 9), bias=rng.random() < 0.8), rng.choice(ACTIVATIONS)()]
+        layers += [nn.Dropout(0.3)] * (rng.random() < 0.4)
     layers.append(nn.Linear(current()[0], outputs))
     ending = [nn.LogSoftmax(1)] if loss == "nll" else [nn.Softmax(-1)] if outputs > 1 and rng.random() < 0.2 else []
     return nn.Sequential(*layers, *ending).double()
@@ -135,6 +139,7 @@ def features(net, x):
     "forward",
     [
         lambda net, x: net.head(features(net, x)),
+        lambda net, x: net.head(functional.dropout(features(net, x), 0.5, net.training)),
         lambda net, x: net.head(functional.avg_pool2d(torch.tanh(net.conv(x)), 2).view(x.size(0), -1)),
         lambda net, x: net.head(functional.max_pool2d(net.conv(x).relu(), kernel_size=2, stride=2).view(-1, 8)),
         lambda net, x: net.head(torch.flatten(functional.adaptive_avg_pool2d(net.conv(x.transpose(2, 3)), 2), 1)),
@@ -177,7 +182,7 @@ def hooked():
     ("module", "reason"),
     [
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 6), *normed()), "BatchNorm1d layer"),
-        (lambda: nn.Sequential(nn.Flatten(), nn.Dropout(), nn.Linear(36, 3)), "Dropout layer"),
+        (lambda: nn.Sequential(nn.Dropout(), nn.Flatten(), nn.Linear(36, 3)), "Dropout layer on inputs of 4"),
         (lambda: nn.Sequential(nn.Flatten(), Doubled(36, 3)), "overrides"),
         (lambda: nn.Sequential(nn.Flatten(), *[nn.Linear(36, 36)] * 2), "reused"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3), nn.Softmax(0)), "Softmax layer"),
@@ -193,7 +198,7 @@ def hooked():
         (with_layers(lambda net, x: net.head(features(net, x.relu() if random.random() > 2 else x))), "random"),
         (with_layers(lambda net, x: net.head(torch.no_grad()(features)(net, x))), "gradients off"),
         (with_layers(lambda net, x: net.head(Reverse.apply(features(net, x)))), "autograd function"),
-        (with_layers(lambda net, x: net.head(functional.dropout(features(net, x), 0.5, net.training))), "Dropout"),
+        (with_layers(lambda net, x: net.head(functional.dropout(features(net, x), 0.5))), "does not follow the mode"),
     ],
 )
 def test_what_could_differ_runs_node_by_node_and_says_why(module, reason):
@@ -211,3 +216,28 @@ def test_a_result_repeats_outlives_later_calls_and_ignores_its_company():
     broken = replace(jobs[0], weights=(np.full_like(jobs[0].weights[0], np.nan),))
     np.testing.assert_allclose(engine.train([broken, jobs[1]])[1].weights[0], first[1].weights[0], atol=1e-6)
     assert [bits(result.weights) for result in first] == kept == [bits(result.weights) for result in engine.train(jobs)]
+
+
+class Items:
+    def __init__(self, examples, noisy=False, broken=-1):
+        self.examples, self.noisy, self.broken = examples, noisy, broken
+
+    def __len__(self):
+        return len(self.examples)
+
+    def take(self, rows):
+        if self.broken in rows:
+            raise UsageError("unreadable")
+        x, y = self.examples.take(rows)
+        return x + (torch.rand(1).item() if self.noisy else 0), y
+
+
+def test_examples_that_are_read_one_by_one_are_batched_unless_they_draw_at_random():
+    data = random_data(sizes=[300, 9, 17])
+    assert_engines_agree(replace(data, train=Items(data.train), test=Items(data.test)), None, tolerance=1e-5)
+    noisy = engine_for(replace(data, train=Items(data.train, noisy=True)), simulated=True)
+    assert "draws random numbers" in noisy.describe()["engine"]
+    broken = engine_for(replace(data, train=Items(data.train, broken=data.rows["1"][2])), simulated=True)
+    results = broken.train([job_for(broken, node) for node in data.rows])
+    assert [isinstance(result, Failure) for result in results] == [False, True, False]
+    broken.close()

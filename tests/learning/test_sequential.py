@@ -95,7 +95,7 @@ def test_a_dataset_that_draws_random_numbers_repeats_itself():
             return x + np.float32(torch.rand(()).item() + random.random() + np.random.rand()), y
 
     engine = engine_for(replace(data, train=Noisy()), simulated=True)
-    assert "read one by one" in engine.describe()["engine"]
+    assert "draws random numbers" in engine.describe()["engine"]
     assert bits(train_one(engine).weights) == bits(train_one(engine).weights)
 
 

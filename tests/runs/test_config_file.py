@@ -53,5 +53,5 @@ def test_overrides_merge_into_sections_and_replace_kinds_and_rivals():
 @pytest.mark.parametrize("name", example_names())
 def test_a_resolved_config_reads_back_the_same(tmp_path, name):
     config = build_config([read_layer(name)])
-    (tmp_path / "config.yaml").write_text(as_yaml(config))
+    (tmp_path / "config.yaml").write_text(as_yaml(config, tmp_path))
     assert build_config([read_layer(tmp_path / "config.yaml")]).model_dump() == config.model_dump()

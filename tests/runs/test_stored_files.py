@@ -9,11 +9,17 @@ from fednode.roles.host import Checkpoint
 from fednode.runs.checkpoints import load_checkpoints, save_checkpoints
 from fednode.runs.journal import read_records
 from fednode.runs.metrics_file import MetricsFile
-from fednode.wire.layout import BFLOAT16
+from fednode.wire.layout import dtype_named
 
 
 def test_a_checkpoint_gives_back_values_and_arrays_of_every_shape(tmp_path):
-    arrays = [np.array(3), np.zeros((0, 2)), np.arange(6).reshape(2, 3).T, np.ones(2, BFLOAT16), np.array([True])]
+    arrays = [
+        np.array(3),
+        np.zeros((0, 2)),
+        np.arange(6).reshape(2, 3).T,
+        np.ones(2, dtype_named("bfloat16")),
+        np.array([True]),
+    ]
     save_checkpoints(
         tmp_path / "a.safetensors", {"a": Checkpoint(3, {"arrays": arrays, "plain": {"n": [1, None, "é"]}})}
     )

@@ -8,9 +8,11 @@ import sys
 from importlib.metadata import version
 from urllib.request import ProxyHandler, build_opener
 
+import numpy as np
 import pytest
 
 import fednode
+from fednode.launch.project import write_project
 from fednode.report.export import write_report
 from tests.support.toy import Toy
 
@@ -69,3 +71,30 @@ def test_at_a_terminal_the_dashboard_outlasts_a_short_run(lab):
 def test_a_slip_is_named_at_once(lab, arguments, words):
     arguments = [lab.broker().url if word == "URL" else word for word in arguments]
     assert words in lab.run(*arguments, status=2).output
+
+
+def test_runs_that_start_together_get_a_folder_each_and_resume_takes_the_newest(lab):
+    for run in [lab.start("simulate", lab.config(rounds=1)) for _ in range(3)]:
+        run.wait()
+    assert sorted(path.name for path in (lab.folder / "runs").iterdir()) == ["demo", "demo.2", "demo.3"]
+    lab.run("simulate", lab.config(name="newest", rounds=1))
+    assert "runs/newest" in lab.run("simulate", "--resume", "--set", "rounds=2").output
+
+
+def test_a_copied_project_uses_its_own_files(tmp_path, monkeypatch):
+    write_project(tmp_path / "first")
+    monkeypatch.chdir(tmp_path / "first")
+    before = fednode.simulate("federation.yaml", rounds=1, out="run", progress=False).evaluate("data.csv")
+    monkeypatch.chdir((tmp_path / "first").rename(tmp_path / "second"))
+    assert fednode.load("run").evaluate("data.csv") == before
+
+
+def test_predictions_of_numbered_classes_are_numbers(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 2))
+    y = (x[:, 0] > 0).astype(int)
+    assert np.mean(fednode.simulate(data=(x, y), nodes=2, out=tmp_path, progress=False).predict(x) == y) > 0.9
+
+
+def test_a_model_in_the_place_of_the_configuration_is_pointed_out():
+    with pytest.raises(fednode.UsageError, match="as in model="):
+        fednode.simulate(Toy(None))

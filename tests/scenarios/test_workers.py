@@ -11,6 +11,7 @@ import pytest
 import fednode
 from fednode.mqtt import crew
 from fednode.processes import fork
+from fednode.wire.layout import dtype_named
 from tests.support.toy import Toy
 
 
@@ -66,3 +67,18 @@ def test_a_child_that_a_learner_leaves_does_not_hold_the_run_up(tmp_path):
     finally:
         os.write(release, b"go")
     assert result.summary.rounds == 1
+
+
+def test_bfloat16_is_loaded_only_for_a_model_that_has_it(lab):
+    class Halved(Toy):
+        def initial_weights(self):
+            return {"w": np.ones(5, dtype_named("bfloat16"))}
+
+    fednode.simulate(learner=Halved, rounds=1, out=lab.folder / "halved", progress=False)
+    done = script(
+        lab,
+        "import sys, fednode, tests.support.toy as toy\n"
+        "fednode.simulate(learner=toy.Toy, rounds=1).weights\n"
+        "print('ml_dtypes' in sys.modules, fednode.load('halved').weights['w'].dtype)\n",
+    )
+    assert done.stdout == "False bfloat16\n", done.stderr

@@ -4,7 +4,7 @@ Activations are shaped (nodes, rows, ...) and weights (nodes, ...). A backward p
 output, updates the layer's weights, and returns the gradient of its input if that is wanted.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -32,6 +32,9 @@ class Stack:
     nodes: int
     tensors: dict[str, Tensor]
     optimizers: Mapping[str, Optimizer] = field(default_factory=dict)
+    generators: Sequence[torch.Generator] = ()
+    counts: Sequence[int] = ()
+    """How many of each node's rows are real in this step."""
 
     def keep(self, count: int) -> None:
         self.nodes = count
@@ -182,6 +185,26 @@ class Permute:
     def __call__(self, x: Tensor, stack: Stack) -> tuple[Tensor, Backward]:
         order = [0, *(axis + 1 for axis in self.order)]
         return x.permute(order), lambda gradient, _: gradient.permute([*map(order.index, range(len(order)))])
+
+
+@dataclass(frozen=True)
+class Dropout:
+    """Each node's generator makes the draws that torch's own would, were the node training alone."""
+
+    chance: float
+    shape: tuple[int, ...]
+    """Of one row's mask."""
+    active: bool = field(compare=False)
+    """Whether it was on when the module was traced."""
+
+    def __call__(self, x: Tensor, stack: Stack) -> tuple[Tensor, Backward]:
+        if not stack.optimizers:
+            return x, lambda gradient, _: gradient
+        masks = x.new_zeros(stack.nodes, max(stack.counts), *self.shape)
+        for mask, count, generator in zip(masks, stack.counts, stack.generators, strict=False):
+            mask[:count].bernoulli_(1 - self.chance, generator=generator)
+        masks = masks.div_(1 - self.chance).view(*x.shape[:2], *self.shape)
+        return x * masks, lambda gradient, _: gradient * masks
 
 
 def _through_relu(gradient: Tensor, _x: Tensor, y: Tensor) -> Any:

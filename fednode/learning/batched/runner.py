@@ -1,17 +1,20 @@
 """Trains and scores nodes in slices small enough to stay in the processor's cache."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from fednode.data.examples import ArrayExamples
+from fednode.errors import UsageError
 from fednode.jobs import Failure, ScoreJob, Trained, TrainJob
 from fednode.learning.arrays import as_array
 from fednode.learning.augment import augmented
-from fednode.learning.batched.layers import Backward, Convolution, Stack
+from fednode.learning.batched.fitness import check_run, read_by_item
+from fednode.learning.batched.layers import Backward, Convolution, Dropout, Stack
 from fednode.learning.batched.tracing import tensors_of, trace
 from fednode.learning.batched.vocabulary import Unbatchable
 from fednode.learning.batches import Window
@@ -19,11 +22,18 @@ from fednode.learning.isolation import isolated, torch_threads
 from fednode.learning.scoring import Tally, chunk_rows_for
 from fednode.learning.setup import Portion, Setup
 from fednode.learning.tensors import Feeder
+from fednode.reseeding import seeded_globals
+from fednode.usercode import describe_error
 from fednode.wire.layout import Array, Weights
 
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+_NOTHING = nullcontext()
 _SLICE_BYTES = {"cpu": 12 * 2**20}
 _ACCELERATOR_SLICE_BYTES = 512 * 2**20
 _SCORED_VALUES = 800_000
+_ITEM_MICROSECONDS = 10
 _SLICE_ROWS = 2**21
 """Bounds the shuffles of a slice, which cover all of its nodes' rows."""
 
@@ -33,12 +43,16 @@ class Batched:
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self.sharing = setup, setup.sharing
-        _check_run(setup)
+        check_run(setup)
         with isolated():
             self.chain = trace(setup.module, Feeder(setup.module).inputs(setup.sample)[0])
         layers = self.chain.layers
+        self._drops = any(isinstance(layer, Dropout) for layer in layers)
+        if self._drops and setup.device.type != "cpu":
+            raise Unbatchable("it has a Dropout layer, whose draws on an accelerator cannot be matched")
         self._lowest = next(at for at, layer in enumerate(layers) if {*tensors_of(layer)} - self.sharing.frozen)
         self._filters = {layer.weight for layer in layers if isinstance(layer, Convolution)}
+        self._by_item = bool(read_by_item(setup))
         self._frozen: dict[str, Tensor] = {}
         self._size = sum(self.sharing.initial[name].size for name in self.sharing.trainable)
         # Grouped convolutions are the faster kind, so even one model's chunks are small enough to go side by side.
@@ -46,19 +60,40 @@ class Batched:
 
     def saving(self, rows: Array, training: bool) -> Array:
         work = rows * (0.02 + self.chain.products / 50_000 + self.chain.values / 3000) * (3 if training else 1)
+        work += rows * _ITEM_MICROSECONDS * self._by_item
         return work - (30 + self.sharing.layout.nbytes / 2000) * (2 if training else 1)
 
     def survives_fork(self) -> bool:
         return True
 
     def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
+        return self._apart_on_error(self._train_all, jobs)
+
+    def score(self, portions: Sequence[Portion]) -> list[list[Tally] | Failure]:
+        return self._apart_on_error(self._score_all, portions)
+
+    def _apart_on_error(
+        self, work: Callable[[Sequence[Job]], list[Result]], jobs: Sequence[Job]
+    ) -> list[Result | Failure]:
+        """An item that cannot be read fails only the job that has it."""
+        try:
+            return [*work(jobs)]
+        except UsageError as error:
+            if len(jobs) == 1:
+                return [Failure(describe_error(error))]
+        return [result for job in jobs for result in self._apart_on_error(work, [job])]
+
+    def _reading(self, seed: int) -> AbstractContextManager[None]:
+        return _as_a_dataset_expects(seed) if self._by_item else _NOTHING
+
+    def _train_all(self, jobs: Sequence[TrainJob]) -> list[Trained]:
         results: dict[int, Trained] = {}
         with torch_threads(self.setup.config.train.threads), torch.inference_mode():
             for members in self._training_slices(jobs):
                 results.update(zip(members, self._train([jobs[at] for at in members]), strict=True))
         return [results[at] for at in range(len(jobs))]
 
-    def score(self, portions: Sequence[Portion]) -> list[list[Tally] | Failure]:
+    def _score_all(self, portions: Sequence[Portion]) -> list[list[Tally]]:
         by_length = defaultdict(list)
         for at, portion in enumerate(portions):
             rows = len(self.setup.test_rows(portion.job)[1])
@@ -107,7 +142,8 @@ class Batched:
         drifts = [job.correction.drift for job in jobs if job.correction and job.correction.drift is not None]
         drift = {name: self._own_copy(name, tensor) for name, tensor in self._unpacked(drifts).items()}
         optimizers = {name: setup.rule(jobs[0], name).optimizer(own, drift.get(name)) for name, own in tensors.items()}
-        stack = Stack(len(jobs), tensors | self._frozen_for(len(jobs)), optimizers)
+        generators = [torch.Generator().manual_seed(job.seed) for job in jobs if self._drops]
+        stack = Stack(len(jobs), tensors | self._frozen_for(len(jobs)), optimizers, generators)
         seeds = np.array([job.seed for job in jobs], np.uint64)
         losses, seen, steps = np.zeros((3, len(jobs)))
         for window in setup.batch_order.windows(jobs, rows):
@@ -140,7 +176,9 @@ class Batched:
         for step, (nodes, width) in enumerate(extents):
             if nodes < stack.nodes:
                 stack.keep(nodes)
-            x, y = setup.data.train.take(window.rows[step, :nodes, :width].ravel())
+            stack.counts = counts[step, :nodes].tolist() if self._drops else ()
+            with self._reading(int(seeds[0]) + window.first + step):
+                x, y = setup.data.train.take(window.rows[step, :nodes, :width].ravel())
             if setup.config.data.augment:
                 x = augmented(x, seeds[:nodes], window.first + step)
             outputs, backwards = self._forward(x.reshape(nodes, width, *x.shape[1:]), stack)
@@ -155,7 +193,8 @@ class Batched:
 
     def _score(self, chunks: Sequence[tuple[Portion, int]]) -> list[Tally]:
         setup, count = self.setup, len(chunks)
-        xs, ys = zip(*(setup.test_chunk(*chunk) for chunk in chunks), strict=True)
+        with self._reading(chunks[0][1]):
+            xs, ys = zip(*(setup.test_chunk(*chunk) for chunk in chunks), strict=True)
         tensors = self._stacked([portion.job for portion, _ in chunks])
         tensors |= {name: self._own_copy(name, tensors[name]) for name in self._filters & tensors.keys()}
         outputs, _ = self._forward(_stack(xs), Stack(count, tensors | self._frozen_for(count)))
@@ -205,17 +244,12 @@ class Batched:
         return {name: tensor.expand(count, *tensor.shape[1:]) for name, tensor in self._frozen.items()}
 
 
+@contextmanager
+def _as_a_dataset_expects(seed: int) -> Iterator[None]:
+    """Seeded, in case an item that was not checked draws at random."""
+    with seeded_globals(seed), torch.inference_mode(False):
+        yield
+
+
 def _stack(arrays: Sequence[Array]) -> Array:
     return arrays[0][None] if len(arrays) == 1 else np.array(arrays)
-
-
-def _check_run(setup: Setup) -> None:
-    data = setup.data
-    if setup.objective.own is not None:
-        raise Unbatchable("the loss is your own")
-    if any(examples and type(examples) is not ArrayExamples for examples in (data.train, data.test, data.held_out)):
-        raise Unbatchable("the examples are read one by one")
-    if setup.objective.classifies and data.description.target_shape:
-        raise Unbatchable("each example has several class targets")
-    if {parameter.dtype for parameter in setup.module.parameters()} not in ({torch.float32}, {torch.float64}):
-        raise Unbatchable("its parameters are not all float32 or all float64")

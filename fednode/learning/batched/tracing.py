@@ -1,19 +1,18 @@
 """Reads a module as a chain of batchable layers. Whatever might make the two differ is a reason not to."""
 
 import copy
-import random
 import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from fednode.learning.batched.layers import Activation, Convolution, Layer, Linear, MaxPool, Reshape
+from fednode.learning.batched.layers import Activation, Convolution, Dropout, Layer, Linear, MaxPool, Reshape
 from fednode.learning.batched.vocabulary import MODULES, Unbatchable, of_function, of_module
+from fednode.reseeding import generator_states, seeded_globals
 
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 _WRITES = r"__set(item)?__|__i(add|sub|mul|truediv)__|.*[^_]_"
@@ -47,7 +46,10 @@ def trace(module: nn.Module, example: Tensor) -> Chain:
                     graph = _Tracer().trace(module)
                 if _surroundings(module) != before:
                     raise Unbatchable("its forward keeps state or draws random numbers")
-                chains |= {_read(module, graph, torch.stack([example] * rows)) for rows in (1, 3)}
+                found = [_read(module, graph, torch.stack([example] * rows)) for rows in (1, 3)]
+                if any(isinstance(layer, Dropout) and layer.active != training for layer in found[0].layers):
+                    raise Unbatchable("its Dropout does not follow the mode")
+                chains.update(found)
                 _check_outputs(module, graph, torch.stack([example, example + 1]))
             _check_gradients(module.train()(torch.stack([example] * 2)))
     except Unbatchable:
@@ -85,12 +87,7 @@ def _surroundings(module: nn.Module) -> list[Any]:
         for name, value in vars(layer).items()
         if not name.startswith("_tensor_constant")
     ]
-    return [
-        attributes,
-        random.getstate(),
-        np.random.get_state(legacy=False)["state"]["pos"],
-        torch.get_rng_state().tolist(),
-    ]
+    return [attributes, generator_states()]
 
 
 class _NoWrites(torch.overrides.TorchFunctionMode):
@@ -114,7 +111,11 @@ class _Tracer(fx.Tracer):
 
 
 def _check_outputs(module: nn.Module, graph: fx.Graph, batch: Tensor) -> None:
-    if not torch.equal(fx.Interpreter(nn.Sequential(module), graph=graph).run(batch.clone()), module(batch)):
+    with seeded_globals(0):
+        traced = fx.Interpreter(nn.Sequential(module), graph=graph).run(batch.clone())
+    with seeded_globals(0):
+        real = module(batch)
+    if not torch.equal(traced, real):
         raise Unbatchable("its forward does something that torch.fx does not see")
 
 

@@ -11,6 +11,7 @@ from fednode.learning.batched.layers import (
     Activation,
     AveragePool,
     Convolution,
+    Dropout,
     Layer,
     Linear,
     MaxPool,
@@ -39,7 +40,8 @@ _FUNCTIONS: dict[str, tuple[type[nn.Module], tuple[str, ...]]] = {
     "gelu": (nn.GELU, ("approximate",)),
     "softmax": (nn.Softmax, ("dim",)),
     "log_softmax": (nn.LogSoftmax, ("dim",)),
-    "dropout": (nn.Dropout, ("p",)),
+    "dropout": (nn.Dropout, ("p", "training")),
+    "dropout2d": (nn.Dropout2d, ("p", "training")),
     "max_pool1d": (nn.MaxPool1d, _MAX_POOL),
     "max_pool2d": (nn.MaxPool2d, _MAX_POOL),
     "avg_pool1d": (nn.AvgPool1d, _AVERAGE_POOL[:-1]),
@@ -66,15 +68,22 @@ def of_function(target: str | Callable[..., Any], args: Any, kwargs: Mapping[str
         if name in _FUNCTIONS:
             kind, keys = _FUNCTIONS[name]
             settings = dict(zip(keys, rest, strict=False)) | {key: kwargs[key] for key in keys if key in kwargs}
-            return of_module(kind(**settings), {}, x, y)
+            training = settings.pop("training", True)
+            return of_module(kind(**settings).train(training), {}, x, y)
     raise Unbatchable(f"its forward uses {name}")
 
 
 def of_module(module: Any, names: Mapping[int, str], x: Tensor, y: Tensor) -> list[Layer]:
     """The layers for a module that turned `x` into `y`. `names` holds each parameter's name, under its id."""
     kind = type(module)
-    if kind in (nn.Flatten, nn.Unflatten, nn.Identity) or (kind is nn.Dropout and not module.p):
+    drops = kind in (nn.Dropout, nn.Dropout2d)
+    if kind in (nn.Flatten, nn.Unflatten, nn.Identity) or (drops and not module.p):
         return [Reshape(tuple(y.shape[1:]))]
+    if drops:
+        # Torch draws in the order of memory, which for a mask over pixels is not known here.
+        if module.p == 1 or x.ndim != (2 if kind is nn.Dropout else 4):
+            raise Unbatchable(f"it has a {kind.__name__} layer on inputs of {x.ndim} axes, or that drops everything")
+        return [Dropout(module.p, (x.shape[1], *[1] * (x.ndim - 2)), module.training)]
     if kind is nn.Linear and x.ndim > 1:
         linear = Linear(names[id(module.weight)], names.get(id(module.bias)))
         return [Reshape((x.shape[-1],)), linear, Reshape(tuple(y.shape[1:]))] if x.ndim > 2 else [linear]
@@ -86,7 +95,7 @@ def of_module(module: Any, names: Mapping[int, str], x: Tensor, y: Tensor) -> li
     if kind in (nn.Softmax, nn.LogSoftmax):
         if module.dim is not None and module.dim % x.ndim:
             return [Activation(_NAMES[kind], (module.dim % x.ndim + 1,))]
-    elif kind in _NAMES and kind is not nn.Dropout and "pool" not in _NAMES[kind]:
+    elif kind in _NAMES and "pool" not in _NAMES[kind]:
         return [Activation(_NAMES[kind], tuple(getattr(module, key) for key in _FUNCTIONS[_NAMES[kind]][1]))]
     raise Unbatchable(f"it has a {kind.__name__} layer")
 

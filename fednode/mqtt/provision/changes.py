@@ -47,6 +47,9 @@ def put_site(register: Register, name: str, hosts: Sequence[str], port: int | No
     if site.standby != standby:
         raise UsageError(f"site '{name}' was made {'with' if site.standby else 'without'} --standby, which must stay")
     site.hosts, site.port = hosts or site.hosts, port or site.port
+    for other in (other for other in register.sites if other != name):
+        if shared := set(site.urls()).intersection(register.sites[other].urls()):
+            raise UsageError(f"site '{other}' is at {min(shared)} already; choose another --host or --port")
     site.certified = list(dict.fromkeys((*site.certified, *site.hosts)))
 
 
