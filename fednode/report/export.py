@@ -22,8 +22,6 @@ MOST_REASONS = 20_000
 def write_report(runs: Sequence[Path], out: Path, target: float | None = None) -> tuple[Path, Table]:
     """`out` is a folder, or the page's own name. Gives the page's path, and the table."""
     stories = read_stories(runs)
-    if all(story.status == "failed" and not story.attendance.incidents and not story.rows() for story in stories):
-        raise UsageError(f"nothing to report: {stories[0].name} failed before round 1 ended: {stories[0].error}")
     groups = group_runs(stories)
     table = Table(groups, target)
     state = _details(groups)

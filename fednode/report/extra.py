@@ -9,6 +9,4 @@ FOR_PAGES = ("vl_convert", "starlette", "uvicorn")
 
 def require(purpose: str, *modules: str) -> None:
     if not all(map(find_spec, modules)):
-        raise UsageError(
-            f'{purpose} needs the `report` extra. In your clone of fednode, run: pip install -e ".[report]"'
-        )
+        raise UsageError(f'{purpose} needs the `report` extra. In your clone of fednode, run: pip install ".[report]"')

@@ -37,7 +37,7 @@ def overview(classes=(), labels=None, **keys):
 
 def write_run(path, lines, status="finished", error=None, classes=(), labels=None, **keys):
     path.mkdir(parents=True)
-    (path / "config.yaml").write_text(as_yaml(build_config([keys])))
+    (path / "config.yaml").write_text(as_yaml(build_config([keys]), path))
     summary = RunSummary(status=status, transport="mqtt", hosts="all", error=error)
     (path / "summary.json").write_text(summary.model_dump_json())
     with (path / "events.jsonl").open("w") as file:

@@ -34,11 +34,12 @@ def test_a_setting_that_will_disappoint_is_pointed_out(tmp_path, capsys, setting
     assert words in capsys.readouterr().err
 
 
-def test_a_run_that_failed_before_its_first_round_has_no_report(lab):
+def test_the_report_of_a_run_that_failed_before_its_first_round_says_so(lab):
     (lab.folder / "own.py").write_text("def metric(outputs, targets): return nonsense\n")
     run = lab.run("simulate", "--set", "train.metrics=own.py:metric", out="out", status=1)
-    with pytest.raises(fednode.UsageError, match=r"failed before round 1 ended.*NameError"):
-        write_report([run.path], lab.folder / "report")
+    page, table = write_report([run.path], lab.folder / "report")
+    assert (table.text_rows()[1][1], table.caption()) == ("1 (1 failed)", "No round has ended with a score.")
+    assert "NameError" in page.read_text()
 
 
 def test_at_a_terminal_the_dashboard_outlasts_a_short_run(lab):
