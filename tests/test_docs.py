@@ -10,6 +10,7 @@ import pytest
 import typer.main
 import yaml
 
+import fednode
 from fednode.cli.main import app
 from fednode.schemas.config import Config
 
@@ -55,6 +56,39 @@ def test_the_walk_through_runs(lab):
     for words in commands(blocks(ROOT / "docs/own-model.md", "sh")[0]):
         lab.run(*words)
     assert len((lab.folder / "motors/predictions.csv").read_text().splitlines()) == 601
+
+
+def follow(page):
+    """Runs a page's commands, in order and for one round. Those that wait for other machines have their own tests."""
+    waiting = {"coordinator", "join", "doctor", "dashboard", "serve"}
+    ran = [words for block in blocks(ROOT / page, "sh") for words in commands(block) if waiting.isdisjoint(words[:2])]
+    for words in ran:
+        shorter = ["--set", "rounds=1"] * (words[0] in ("run", "simulate", "sweep"))
+        assert not app([*words, *shorter], standalone_mode=False), words
+    return ran
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/deployment.md", "docs/sweeps.md", "docs/vertical.md"])
+def test_commands_run(tmp_path, monkeypatch, page):
+    monkeypatch.chdir(tmp_path)
+    Path("farm.yaml").write_text("{name: farm, nodes: open, round: {wait_for: 3}}")
+    assert follow(page)
+
+
+def test_reports_and_plots_are_made_as_shown(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("digits", "a", "b", "c", "digits-sweep/first"):
+        fednode.simulate(rounds=1, out=f"runs/{name}", progress=False)
+    exec(blocks(ROOT / "docs/dashboard.md", "python")[0], {})
+    follow("docs/dashboard.md")
+    assert all(map(Path.exists, map(Path, ("cost.pdf", "paper/report.html", "runs/digits/report.html"))))
+
+
+@pytest.mark.parametrize("page", ["algorithms.md", "faults.md", "simulation.md"])
+def test_whole_configurations_learn(tmp_path, page):
+    for number, block in enumerate(blocks(ROOT / "docs" / page, "yaml")):
+        result = fednode.simulate(yaml.safe_load(block), out=tmp_path / str(number), progress=False)
+        assert result.summary.accuracy > 0.75
 
 
 def test_every_configuration_key_is_in_the_docs():
