@@ -91,6 +91,17 @@ def test_whole_configurations_learn(tmp_path, page):
         assert result.summary.accuracy > 0.75
 
 
+def test_the_architecture_page_names_only_what_exists():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "fednode"
+    source = "\n".join(file.read_text() for file in package.rglob("*.py"))
+    for path in re.findall(r"`([\w/]+(?:/|\.py))`", page):
+        assert (package / path).exists(), path
+    for name, method in re.findall(r"`([A-Z]\w+)(?:\.(\w+))?`", page):
+        body = re.search(rf"^class {name}\b.*\n(?:(?: .*)?\n)+", source, re.MULTILINE)
+        assert body, name
+        assert f"def {method}" in body[0] or not method, (name, method)
+
+
 def test_every_configuration_key_is_in_the_docs():
     text = "\n".join(page.read_text() for page in PAGES)
     schema = Config.model_json_schema()

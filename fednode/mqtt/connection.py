@@ -53,7 +53,7 @@ class Connection:
         self._socket: Any = None
         self._parting: socket.socket | None = None
         self._connected = self._has_connected = self._closed = self._lost = False
-        self._flushing = self._blocked = False
+        self._flushing = self._blocked = self._has_dropped = False
         self._unacknowledged: dict[int, tuple[str, Callable[[], None] | None]] = {}
         self._news: deque[tuple[Callable[..., None], tuple[Any, ...]]] = deque()
         self._timer: Timer | None = None
@@ -310,7 +310,11 @@ class Connection:
         topic, then = self._unacknowledged.pop(mid, ("", None))
         if reason.value in (refusals.NOT_AUTHORIZED, refusals.BAD_TOPIC):
             self._refuse(refusals.denied(topic))
-        elif then:
+            return
+        if reason.is_failure and not self._has_dropped:
+            self._has_dropped = True
+            self._notify(refusals.dropped(self._route.broker, topic, reason))
+        if then:
             then()
 
     def _on_suback(self, _mid: int, reasons: list[ReasonCode], _: object) -> None:

@@ -70,6 +70,12 @@ def too_large(broker: Broker) -> RunError:
     )
 
 
+def dropped(broker: Broker, topic: str, reason: ReasonCode) -> str:
+    """No error, as a quota may pass, and the protocol repeats what is lost."""
+    cause = str(reason).lower()
+    return f"The broker at {broker} dropped a message to {topic} ({cause}); if the run stalls, raise its limits"
+
+
 def denied(topic: str) -> UsageError:
     return UsageError(
         f"the broker's access rules do not let this user publish to {topic}; it needs: {rule_for('write', topic)}. "

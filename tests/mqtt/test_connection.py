@@ -6,6 +6,8 @@ import socket
 import time
 
 import pytest
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.reasoncodes import ReasonCode
 
 from fednode.mqtt import connection, silence
 from fednode.mqtt.access import resolve
@@ -139,6 +141,19 @@ def test_bursts_of_large_and_small_messages_arrive_whole_over_a_slow_link(lab, l
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 8192)  # As on a real link, a chunk does not fit.
         assert line.echo(payloads) == payloads
         assert line.connects == 1
+
+
+def test_a_broker_that_drops_messages_is_named_once(lab):
+    with Line(lab.broker().url) as line:
+        # Stands in for a hosted broker with a quota.
+        answer, over_quota = line.link._client.on_publish, ReasonCode(PacketTypes.PUBACK, "Quota exceeded")
+        line.link._client.on_publish = lambda client, data, mid, _, extra: answer(client, data, mid, over_quota, extra)
+        answered = []
+        for _ in range(3):
+            line.link.publish("topic", b"x", then=lambda: answered.append(True))
+        line.until(lambda: len(answered) == 3)
+        (notice,) = line.notices
+        assert "dropped a message to topic (quota exceeded)" in notice
 
 
 def test_a_clean_close_under_incoming_traffic_sends_no_will(lab):
