@@ -18,7 +18,7 @@ from fednode.errors import FednodeError, UsageError
 from fednode.flow import Flow, Timer
 from fednode.mqtt import refusals
 from fednode.mqtt.address import Broker
-from fednode.mqtt.dialling import CONNECT_SECONDS, MUTE, Client, Problem
+from fednode.mqtt.dialling import CONNECT_SECONDS, MUTE, PahoClient, Problem
 from fednode.mqtt.failover import Route, Scout
 from fednode.mqtt.silence import Silence
 from fednode.mqtt.workers import Worker
@@ -49,7 +49,7 @@ class Connection:
         self._silence = Silence(logged_in=bool(broker.username or broker.tls.cert))
         self.keepalive = 15
         self._expiry = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
-        self._client: Client | None = None
+        self._client: PahoClient | None = None
         self._socket: Any = None
         self._parting: socket.socket | None = None
         self._connected = self._has_connected = self._closed = self._lost = False
@@ -133,7 +133,7 @@ class Connection:
         Flow(self._connect(), self._listener.on_refused).step()
 
     async def _connect(self) -> None:
-        client = Client(self._route.broker, self._client_id)
+        client = PahoClient(self._route.broker, self._client_id)
         if will := self._listener.will():
             client.will_set(*will, qos=1, retain=True)
             client.has_will = True
@@ -146,7 +146,7 @@ class Connection:
         else:
             self._attach(client)
 
-    def _attach(self, client: Client) -> None:
+    def _attach(self, client: PahoClient) -> None:
         self._client, self._socket = client, client.socket()
         client.on_connect, client.on_disconnect = self._put_off(self._on_connack), self._put_off(self._on_disconnect)
         client.on_message, client.on_publish = self._put_off(self._on_message), self._put_off(self._on_puback)
@@ -161,7 +161,7 @@ class Connection:
         # paho holds locks during its callbacks, so publishing from one can deadlock.
         return lambda _client, _data, *details: self._news.append((handler, details))
 
-    def _read(self, client: Client) -> None:
+    def _read(self, client: PahoClient) -> None:
         if client is not self._client:
             return
         for _ in range(PACKETS_AT_ONCE):

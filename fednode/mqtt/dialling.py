@@ -44,7 +44,7 @@ class Problem:
 MUTE = Problem("it does not answer as an MQTT 5 broker")
 
 
-class Client(paho.Client):
+class PahoClient(paho.Client):
     def __init__(self, broker: Broker, client_id: str) -> None:
         super().__init__(
             CallbackAPIVersion.VERSION2,

@@ -11,7 +11,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from fednode.errors import RunError
 from fednode.mqtt.address import Broker
-from fednode.mqtt.dialling import MUTE, Client, Problem
+from fednode.mqtt.dialling import MUTE, PahoClient, Problem
 
 ANSWER_SECONDS = 4.0
 KEEPALIVE = 60
@@ -19,7 +19,7 @@ KEEPALIVE = 60
 
 class Session:
     def __init__(self, broker: Broker) -> None:
-        self.client = client = Client(broker, f"fednode-doctor-{secrets.token_hex(8)}")
+        self.client = client = PahoClient(broker, f"fednode-doctor-{secrets.token_hex(8)}")
         self.login: ReasonCode | None = None
         self.limits: Properties | None = None
         self.closed: ReasonCode | None = None
