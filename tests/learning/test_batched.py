@@ -187,6 +187,8 @@ def hooked():
         (lambda: nn.Sequential(nn.Flatten(), *[nn.Linear(36, 36)] * 2), "reused"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3), nn.Softmax(0)), "Softmax layer"),
         (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3)).bfloat16(), "float32"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3), nn.ReLU(), nn.Dropout(inplace=True)), "autograd needs"),
+        (lambda: nn.Sequential(nn.Flatten(), nn.Linear(36, 3), nn.Tanh(), nn.ReLU(inplace=True)), "autograd needs"),
         (hooked, "hooks"),
         (with_layers(counting), "keeps state"),
         (with_layers(clipping), "in place"),
@@ -219,7 +221,7 @@ def test_a_result_repeats_outlives_later_calls_and_ignores_its_company():
 
 
 class Items:
-    def __init__(self, examples, noisy=False, broken=-1):
+    def __init__(self, examples, noisy=(), broken=-1):
         self.examples, self.noisy, self.broken = examples, noisy, broken
 
     def __len__(self):
@@ -229,15 +231,23 @@ class Items:
         if self.broken in rows:
             raise UsageError("unreadable")
         x, y = self.examples.take(rows)
-        return x + (torch.rand(1).item() if self.noisy else 0), y
+        return x + (torch.rand(1).item() if np.isin(rows, self.noisy).any() else 0), y
 
 
 def test_examples_that_are_read_one_by_one_are_batched_unless_they_draw_at_random():
     data = random_data(sizes=[300, 9, 17])
     assert_engines_agree(replace(data, train=Items(data.train), test=Items(data.test)), None, tolerance=1e-5)
-    noisy = engine_for(replace(data, train=Items(data.train, noisy=True)), simulated=True)
+    noisy = engine_for(replace(data, train=Items(data.train, noisy=data.rows["0"])), simulated=True)
     assert "draws random numbers" in noisy.describe()["engine"]
     broken = engine_for(replace(data, train=Items(data.train, broken=data.rows["1"][2])), simulated=True)
     results = broken.train([job_for(broken, node) for node in data.rows])
     assert [isinstance(result, Failure) for result in results] == [False, True, False]
     broken.close()
+
+
+def test_a_rare_random_item_gets_the_draws_that_its_node_would_get_alone():
+    data = random_data(sizes=[300, 9, 17])
+    rare = replace(data, train=Items(data.train, noisy=[data.rows["1"][2]]))
+    before = torch.get_rng_state()
+    assert_engines_agree(rare, None, tolerance=1e-5)
+    assert torch.equal(before, torch.get_rng_state())

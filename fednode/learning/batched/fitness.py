@@ -1,5 +1,8 @@
 """Whether a run's loss, data and dtypes allow batching. The model itself is judged by tracing it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 
@@ -17,19 +20,23 @@ def read_by_item(setup: Setup) -> list[Examples]:
     return [examples for examples in parts if examples and type(examples) is not ArrayExamples]
 
 
-def _draws_at_random(examples: Examples) -> bool:
-    with isolated():
-        before = generator_states()
-        examples.take(np.linspace(0, len(examples) - 1, _SPOT_CHECKS).astype(np.int64))
-        return generator_states() != before
+@contextmanager
+def reading_without_draws() -> Iterator[None]:
+    """Nodes that are read side by side cannot each get the random numbers that they would get alone."""
+    before = generator_states()
+    with torch.inference_mode(False):
+        yield
+    if generator_states() != before:
+        raise Unbatchable("reading its examples draws random numbers")
 
 
 def check_run(setup: Setup) -> None:
     data = setup.data
     if setup.objective.own is not None:
         raise Unbatchable("the loss is your own")
-    if any(map(_draws_at_random, read_by_item(setup))):
-        raise Unbatchable("reading its examples draws random numbers")
+    for examples in read_by_item(setup):
+        with isolated(), reading_without_draws():
+            examples.take(np.linspace(0, len(examples) - 1, _SPOT_CHECKS).astype(np.int64))
     if setup.objective.classifies and data.description.target_shape:
         raise Unbatchable("each example has several class targets")
     if {parameter.dtype for parameter in setup.module.parameters()} not in ({torch.float32}, {torch.float64}):

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import nullcontext, suppress
 from typing import TypeVar
 
 import numpy as np
@@ -13,23 +13,22 @@ from fednode.errors import UsageError
 from fednode.jobs import Failure, ScoreJob, Trained, TrainJob
 from fednode.learning.arrays import as_array
 from fednode.learning.augment import augmented
-from fednode.learning.batched.fitness import check_run, read_by_item
+from fednode.learning.batched.fitness import check_run, read_by_item, reading_without_draws
 from fednode.learning.batched.layers import Backward, Convolution, Dropout, Stack
 from fednode.learning.batched.tracing import tensors_of, trace
 from fednode.learning.batched.vocabulary import Unbatchable
 from fednode.learning.batches import Window
 from fednode.learning.isolation import isolated, torch_threads
 from fednode.learning.scoring import Tally, chunk_rows_for
+from fednode.learning.sequential import Sequential
 from fednode.learning.setup import Portion, Setup
 from fednode.learning.tensors import Feeder
-from fednode.reseeding import seeded_globals
-from fednode.usercode import describe_error
+from fednode.reseeding import borrowed_globals
 from fednode.wire.layout import Array, Weights
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
 
-_NOTHING = nullcontext()
 _SLICE_BYTES = {"cpu": 12 * 2**20}
 _ACCELERATOR_SLICE_BYTES = 512 * 2**20
 _SCORED_VALUES = 800_000
@@ -52,7 +51,8 @@ class Batched:
             raise Unbatchable("it has a Dropout layer, whose draws on an accelerator cannot be matched")
         self._lowest = next(at for at, layer in enumerate(layers) if {*tensors_of(layer)} - self.sharing.frozen)
         self._filters = {layer.weight for layer in layers if isinstance(layer, Convolution)}
-        self._by_item = bool(read_by_item(setup))
+        self._alone = Sequential(setup) if read_by_item(setup) else None
+        self._reading = reading_without_draws if self._alone else nullcontext
         self._frozen: dict[str, Tensor] = {}
         self._size = sum(self.sharing.initial[name].size for name in self.sharing.trainable)
         # Grouped convolutions are the faster kind, so even one model's chunks are small enough to go side by side.
@@ -60,31 +60,30 @@ class Batched:
 
     def saving(self, rows: Array, training: bool) -> Array:
         work = rows * (0.02 + self.chain.products / 50_000 + self.chain.values / 3000) * (3 if training else 1)
-        work += rows * _ITEM_MICROSECONDS * self._by_item
+        work += rows * _ITEM_MICROSECONDS * bool(self._alone)
         return work - (30 + self.sharing.layout.nbytes / 2000) * (2 if training else 1)
 
     def survives_fork(self) -> bool:
-        return True
+        return self._alone is None or self._alone.survives_fork()
 
     def train(self, jobs: Sequence[TrainJob]) -> list[Trained | Failure]:
-        return self._apart_on_error(self._train_all, jobs)
+        return self._together_or_alone(self._train_all, Sequential.train, jobs)
 
     def score(self, portions: Sequence[Portion]) -> list[list[Tally] | Failure]:
-        return self._apart_on_error(self._score_all, portions)
+        return self._together_or_alone(self._score_all, Sequential.score, portions)
 
-    def _apart_on_error(
-        self, work: Callable[[Sequence[Job]], list[Result]], jobs: Sequence[Job]
+    def _together_or_alone(
+        self,
+        together: Callable[[Sequence[Job]], list[Result]],
+        alone: Callable[[Sequential, Sequence[Job]], list[Result | Failure]],
+        jobs: Sequence[Job],
     ) -> list[Result | Failure]:
-        """An item that cannot be read fails only the job that has it."""
-        try:
-            return [*work(jobs)]
-        except UsageError as error:
-            if len(jobs) == 1:
-                return [Failure(describe_error(error))]
-        return [result for job in jobs for result in self._apart_on_error(work, [job])]
-
-    def _reading(self, seed: int) -> AbstractContextManager[None]:
-        return _as_a_dataset_expects(seed) if self._by_item else _NOTHING
+        """An item that the spot check missed may draw at random, or be unreadable, which must fail only its job."""
+        if self._alone is None:
+            return [*together(jobs)]
+        with suppress(Unbatchable, UsageError), borrowed_globals():
+            return [*together(jobs)]
+        return alone(self._alone, jobs)
 
     def _train_all(self, jobs: Sequence[TrainJob]) -> list[Trained]:
         results: dict[int, Trained] = {}
@@ -177,7 +176,7 @@ class Batched:
             if nodes < stack.nodes:
                 stack.keep(nodes)
             stack.counts = counts[step, :nodes].tolist() if self._drops else ()
-            with self._reading(int(seeds[0]) + window.first + step):
+            with self._reading():
                 x, y = setup.data.train.take(window.rows[step, :nodes, :width].ravel())
             if setup.config.data.augment:
                 x = augmented(x, seeds[:nodes], window.first + step)
@@ -193,7 +192,7 @@ class Batched:
 
     def _score(self, chunks: Sequence[tuple[Portion, int]]) -> list[Tally]:
         setup, count = self.setup, len(chunks)
-        with self._reading(chunks[0][1]):
+        with self._reading():
             xs, ys = zip(*(setup.test_chunk(*chunk) for chunk in chunks), strict=True)
         tensors = self._stacked([portion.job for portion, _ in chunks])
         tensors |= {name: self._own_copy(name, tensors[name]) for name in self._filters & tensors.keys()}
@@ -242,13 +241,6 @@ class Batched:
         for name in self.sharing.frozen - self._frozen.keys():
             self._frozen[name] = self._own_copy(name, self._placed(self.sharing.initial[name][None]))
         return {name: tensor.expand(count, *tensor.shape[1:]) for name, tensor in self._frozen.items()}
-
-
-@contextmanager
-def _as_a_dataset_expects(seed: int) -> Iterator[None]:
-    """Seeded, in case an item that was not checked draws at random."""
-    with seeded_globals(seed), torch.inference_mode(False):
-        yield
 
 
 def _stack(arrays: Sequence[Array]) -> Array:

@@ -125,6 +125,12 @@ def _check_gradients(outputs: Tensor) -> None:
         step = steps.pop()
         if isinstance(step, torch.autograd.function.BackwardCFunction):
             raise Unbatchable("it has its own autograd function")
+        try:
+            for name in dir(step):
+                if name.startswith("_saved_"):
+                    getattr(step, name)  # Checks what backward would, without starting autograd's threads.
+        except RuntimeError:
+            raise Unbatchable("a layer that works in place overwrites what autograd needs") from None
         steps += [earlier for earlier, _ in step.next_functions if earlier is not None]
 
 
