@@ -32,7 +32,7 @@ def _request(source: str | None, overrides: list[str] | None, access: "Access | 
     from fednode.runs.config_file import parse_override
 
     layers = [parse_override(text) for text in overrides or ()]
-    return Request(source, access.layers(source, layers) if access else layers, **fields)
+    return Request(source, access.layers(source, layers) if access else layers, resumes_newest=True, **fields)
 
 
 def _show(start: Start, request: "Request") -> "Ending":

@@ -35,8 +35,10 @@ class Request:
     tensorboard: bool = False
     shared_machine: bool = False
     """This is one of many runs in a row, beside others: keep to one core, and keep the data loaded."""
+    resumes_newest: bool = False
+    """A resumed run that names no experiment is the newest of any name. Not so in a program, which is run again."""
 
-    def resolve(self, suffix: str = "", *, example: bool = False) -> tuple[Config, Path | str]:
+    def resolve(self, suffix: str = "", *, example: bool = False, simulated: bool = False) -> tuple[Config, Path | str]:
         """The configuration, and the run's folder or the name for a new one.
 
         With `example` and no source, a resumed run has its folder's configuration, and a new one has digits.
@@ -46,9 +48,10 @@ class Request:
         if not self.resume and self.out is None:
             return config, config.name + suffix
         recalls = self.resume and example and self.source is None
-        plain = all(given is None for given in vars(self.supplied).values())
-        unnamed = recalls and plain and not any("name" in layer for layer in self.overrides) and bool(base)
-        path = self.out or (newest_whole_run() if unnamed else None) or default_path(config.name + suffix, resume=True)
+        # Other data is another experiment. A run lets its paths change, so it would take that data for its own.
+        named = not base or any("name" in layer for layer in self.overrides)
+        newest = newest_whole_run(simulated=simulated) if recalls and self.resumes_newest and not named else None
+        path = self.out or newest or default_path(config.name + suffix, resume=True)
         check_unclaimed(path, resume=self.resume)
         if recalls and (path / SUMMARY).exists() and (path / CONFIG).exists():
             config = build_config([read_layer(path / CONFIG), *self.overrides])

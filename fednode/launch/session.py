@@ -64,6 +64,8 @@ class Session(ExitStack):
         ) | {"transport": where}
         if recorder.round:
             lines["resuming"] = f"after round {recorder.round}"
+        elif request.resume and request.out is None and recorder.folder.fresh:
+            lines["resuming"] = f"nothing, as there is no run {recorder.path}; --out names another run to resume"
         if request.dashboard:
             from fednode.report.live import watching
 

@@ -164,7 +164,7 @@ def _attend(session: Session, broker: Broker, cast: Cast, nodes: Sequence[str], 
 
 
 def _whole_federation(request: Request, suffix: str = "", *, simulated: bool = False) -> tuple[Config, Path | str]:
-    config, path = request.resolve(suffix, example=True)
+    config, path = request.resolve(suffix, example=True, simulated=simulated)
     if config.nodes == "open" or config.data.source == ON_NODES:
         key = "nodes: open" if config.nodes == "open" else "data.source: nodes"
         raise UsageError(

@@ -41,11 +41,12 @@ def default_path(name: str, *, resume: bool) -> Path:
     return runs / (name if number == 1 else f"{name}.{number}")
 
 
-def newest_whole_run() -> Path | None:
-    """Of those under `runs/` that `run` or `simulate` made."""
+def newest_whole_run(*, simulated: bool) -> Path | None:
+    """Of those under `runs/` that `simulate` made, or else `run`."""
     for file in sorted(Path("runs").glob(f"*/{SUMMARY}"), key=lambda file: file.stat().st_mtime, reverse=True):
         with suppress(UsageError):
-            if read_summary(file.parent).hosts == EVERYONE:
+            summary = read_summary(file.parent)
+            if summary.hosts == EVERYONE and (summary.transport == "simulated") == simulated:
                 return file.parent
     return None
 
@@ -100,8 +101,8 @@ class RunFolder:
             raise UsageError(f"cannot use {path} as --out: {error.strerror}") from None
         try:
             check_unclaimed(path, resume=resume)
-            self._fresh = not (path / SUMMARY).exists()
-            if not self._fresh:
+            self.fresh = not (path / SUMMARY).exists()
+            if not self.fresh:
                 self._check_same_kind(read_summary(path), summary)
             self.checkpoints: dict[str, Checkpoint] = load_checkpoints(path / CHECKPOINTS)
             if config:
@@ -147,7 +148,7 @@ class RunFolder:
 
     def discard_if_unused(self) -> bool:
         """Takes back a start that failed before there was anything to resume, so that the command can be repeated."""
-        if not self._fresh or any((self.path / CHECKPOINTS).glob("*.safetensors")):
+        if not self.fresh or any((self.path / CHECKPOINTS).glob("*.safetensors")):
             return False
         for name in (CONFIG, EVENTS, METRICS, SUMMARY, f"{CHECKPOINTS}/.lock"):
             (self.path / name).unlink(missing_ok=True)

@@ -82,6 +82,17 @@ def test_runs_that_start_together_get_a_folder_each_and_resume_takes_the_newest(
     assert "runs/newest" in lab.run("simulate", "--resume", "--set", "rounds=2").output
 
 
+def test_resume_leaves_the_runs_of_other_experiments_alone(lab, monkeypatch):
+    lab.run("simulate", lab.config(name="simulated", rounds=1))
+    lab.run("run", lab.config(name="real", rounds=1))
+    assert "runs/simulated" in lab.run("simulate", "--resume", "--set", "rounds=2").output
+    other_data = lab.run("simulate", "--resume", "--set", "rounds=1", "--set", "data.source=synthetic")
+    assert "nothing, as there is no run" in other_data.output
+    monkeypatch.chdir(lab.folder)
+    assert fednode.simulate({"rounds": 1}, resume=True, progress=False).path.name == "digits"
+    assert fednode.load("runs/simulated").summary.rounds == 2
+
+
 def test_a_copied_project_uses_its_own_files(tmp_path, monkeypatch):
     write_project(tmp_path / "first")
     monkeypatch.chdir(tmp_path / "first")
