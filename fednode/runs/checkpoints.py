@@ -65,8 +65,9 @@ def _load(path: Path) -> dict[str, Checkpoint]:
             return entry
         return tensors[entry[_ARRAY]].view(dtype_named(entry["dtype"])).reshape(entry["shape"])
 
-    index = json.loads(tensors["index"].tobytes(), object_hook=resolve)
-    check_format(path, index["format"], FORMAT)
+    text = tensors["index"].tobytes()
+    check_format(path, json.loads(text)["format"], FORMAT)
     if not np.array_equal(tensors.pop("crc32"), _checksum(tensors)):
         raise ValueError("its checksum is wrong")
+    index = json.loads(text, object_hook=resolve)
     return {owner: Checkpoint(int(saved["round"]), dict(saved["tree"])) for owner, saved in index["owners"].items()}

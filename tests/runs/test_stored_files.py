@@ -29,6 +29,14 @@ def test_a_checkpoint_gives_back_values_and_arrays_of_every_shape(tmp_path):
         np.testing.assert_array_equal(found, array, strict=True)
 
 
+def test_a_checkpoint_is_checked_before_its_index_is_believed(tmp_path):
+    file = tmp_path / "a.safetensors"
+    save_checkpoints(file, {"a": Checkpoint(1, {"weights": np.ones(3)})})
+    file.write_bytes(file.read_bytes().replace(b"float64", b",loat64"))  # NumPy parses such a name as Python.
+    with pytest.raises(UsageError, match="its checksum is wrong"):
+        load_checkpoints(tmp_path)
+
+
 def test_a_damaged_or_newer_checkpoint_is_named(tmp_path):
     path = tmp_path / "a.safetensors"
     save_checkpoints(path, {"a": Checkpoint(1, {"w": np.ones(100)})})
