@@ -48,8 +48,9 @@ class Request:
         if not self.resume and self.out is None:
             return config, config.name + suffix
         recalls = self.resume and example and self.source is None
-        # Other data is another experiment. A run lets its paths change, so it would take that data for its own.
-        named = not base or any("name" in layer for layer in self.overrides)
+        # A run lets its paths change, so the newest would take another experiment's data for its own.
+        other_data = not base
+        named = self.out is not None or other_data or any("name" in layer for layer in self.overrides)
         newest = newest_whole_run(simulated=simulated) if recalls and self.resumes_newest and not named else None
         path = self.out or newest or default_path(config.name + suffix, resume=True)
         check_unclaimed(path, resume=self.resume)

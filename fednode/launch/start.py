@@ -20,7 +20,7 @@ from fednode.roles.cast import Cast
 from fednode.runs.folder import CONFIG, EVENTS, read_summary
 from fednode.runs.journal import read_records
 from fednode.runs.recorder import Ending
-from fednode.schemas.base import COORDINATOR
+from fednode.schemas.base import COORDINATOR, EVERYONE
 from fednode.schemas.conditions import Faults
 from fednode.schemas.config import Config
 from fednode.schemas.data import ON_NODES
@@ -48,7 +48,7 @@ def simulate(request: Request, replay: Sequence[Path] = ()) -> Ending:
         workshop = LocalWorkshop(config, request.supplied, None, simulated=True, shared_machine=request.shared_machine)
         session.enter_context(closing(workshop))
         engine = _first_engine(played, workshop)
-        recorder = session.open(path, config, "simulated", "all", _leaders(played))
+        recorder = session.open(path, config, "simulated", EVERYONE, _leaders(played))
         saved, instance = recorder.folder.checkpoints, secrets.token_hex(6)
         cast = ReplayCast(played, saved, instance, script) if script else Cast(played, saved, instance)
         world = RecordedWorld(cast, workshop, recorder)
@@ -75,7 +75,7 @@ def run(request: Request, broker: Broker | None = None, processes: int | None = 
         engine, guard = _first_engine(config, workshop), None
         if broker is None:
             broker, guard = session.enter_context(private_broker(str(mosquitto)))
-        recorder = session.open(path, config, "mqtt", "all", _leaders(config))
+        recorder = session.open(path, config, "mqtt", EVERYONE, _leaders(config))
         where = "a private Mosquitto at " * bool(guard) + f"{broker}, with the nodes in {counted(processes, 'process')}"
         cast, overview = session.cast(config), session.overview(config, workshop)
         crew = session.enter_context(closing(Crew(broker, cast, workshop, recorder, overview, processes)))

@@ -17,6 +17,7 @@ from fednode.report.story import Story
 from fednode.runs.config_file import read_layer
 from fednode.runs.folder import CONFIG, EVENTS, SUMMARY, read_summary
 from fednode.runs.journal import parse_record, read_records
+from fednode.schemas.base import EVERYONE
 from fednode.schemas.records import Record, RunSummary
 from fednode.schemas.sharing import ADJUSTABLE_KEYS, MACHINE_KEYS, flatten, is_local
 from fednode.wording import counted
@@ -57,8 +58,8 @@ def read_stories(paths: Sequence[Path]) -> list[Story]:
             if not (key in MACHINE_KEYS or key.startswith(ADJUSTABLE_KEYS) or is_local(key, value))
         }
         hosts = set(summary.hosts.split(","))
-        joined = (one for one in federations if one.shared == shared and one.hosts.isdisjoint({"all", *hosts}))
-        if "all" in hosts or not (federation := next(joined, None)):
+        joined = (one for one in federations if one.shared == shared and one.hosts.isdisjoint({EVERYONE, *hosts}))
+        if EVERYONE in hosts or not (federation := next(joined, None)):
             federations.append(federation := _Federation(shared, settings))
         federation.summaries[path] = summary
         federation.hosts |= hosts
